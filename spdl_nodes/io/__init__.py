@@ -1,0 +1,6 @@
+"""Bytes to arrays: plain functions, usable without nodes."""
+
+from spdl_nodes.io._errors import FormatError
+from spdl_nodes.io._file import File
+
+__all__ = ["File", "FormatError"]

@@ -1,0 +1,1 @@
+"""`Node` and the generic operations, one family a file."""

@@ -1,0 +1,43 @@
+"""What `.fields` asks of the operations in a field's list."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+
+class Decoder(ABC):
+    """A field's per-sample operations, fused into one. Many threads call it at once."""
+
+    #: One decoded sample's shape in memory, or None if it depends on the sample.
+    shape: tuple[int, ...] | None
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def decode_into(
+        self, values: Sequence[Any], seeds: NDArray[np.uint64], out: NDArray[Any]
+    ) -> dict[int, Exception]:
+        """Write `values[i]` to `out[i]` and return the errors by `i`. Needs a known `shape`."""
+
+    @abstractmethod
+    def decode(self, value: Any, seed: int) -> NDArray[Any]:
+        """Return one decoded sample."""
+
+    @abstractmethod
+    def as_tensor(self, batch: NDArray[Any]) -> torch.Tensor:
+        """View stacked samples as the tensor that the user receives."""
+
+
+class SampleOperation(ABC):
+    """A step of a field's list that acts on each sample before the batch is made."""
+
+    @classmethod
+    @abstractmethod
+    def fuse(cls, operations: Sequence["SampleOperation"]) -> Decoder:
+        """Compile a field's operations, of which the first is of this class.
+
+        Raises `TypeError` or `ValueError` if they do not form a pipeline.
+        """

@@ -1,0 +1,1 @@
+"""Nodes that find data in storage."""
