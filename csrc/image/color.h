@@ -1,0 +1,20 @@
+// Per-pixel conversions. Each gives the same bytes as Pillow's.
+#pragma once
+
+#include "image.h"
+
+namespace spdl_nodes::image {
+
+// From L, LA, RGB or RGBA to L, RGB or RGBA, by the number of channels. The sizes are equal.
+void convert(View from, View to);
+
+// Turns the inverted CMYK that JPEG files hold into opaque RGBA.
+void inverted_cmyk_to_rgba(View image);
+
+void premultiply_alpha(View from, View to);
+void unpremultiply_alpha(View image);
+
+// Writes table[256 * channel + value] for each byte of the image.
+void look_up(View image, const float* table, float* out);
+
+}  // namespace spdl_nodes::image

@@ -1,0 +1,96 @@
+#include "pipeline.h"
+
+#include "color.h"
+#include "file.h"
+#include "jpeg_markers.h"
+#include "render.h"
+#ifdef SPDL_NODES_LIBJPEG
+#include "jpeg.h"
+#endif
+
+namespace spdl_nodes::image {
+namespace {
+
+class PixelSource final : public Source {
+ public:
+  explicit PixelSource(View pixels) : pixels_(pixels) {}
+  View read(Rect rect, Scratch&) override { return pixels_.crop(rect); }
+
+ private:
+  View pixels_;
+};
+
+struct Job {
+  const Pipeline& pipeline;
+  uint64_t seed;
+  Output& output;
+  Scratch& scratch;
+
+  ~Job() { scratch.recycle(); }
+
+  void operator()(const std::string& path) { (*this)(read_jpeg_file(path.c_str(), scratch)); }
+
+  void operator()(View pixels) {
+    PixelSource source(pixels);
+    write(make_plan(pixels.size(), 1), source);
+  }
+
+  void operator()(Bytes file) {
+    if (!is_jpeg(file)) throw ForeignFormat();
+    [[maybe_unused]] const JpegOutline outline = outline_jpeg(file, pipeline.allow_truncated);
+#ifdef SPDL_NODES_LIBJPEG
+    JpegSource source({file.data, outline.end});
+    Plan plan = make_plan(source.size(), pipeline.exif ? outline.orientation : 1);
+    const int factor = pipeline.reduced_scale ? source.harmless_reduction(plan.shrinkage()) : 1;
+    if (factor > 1) {
+      source.reduce(factor);
+      plan.reduce_source(factor);
+    }
+    write(plan, source);
+#else
+    throw ForeignFormat();
+#endif
+  }
+
+  Plan make_plan(Size size, int orientation) const {
+    Plan plan(size, pipeline.max_pixels);
+    plan.orient(orientation);
+    extend_plan(plan, pipeline.operations, seed);
+    return plan;
+  }
+
+  void write(const Plan& plan, Source& source) {
+    const Size size = plan.size();
+    if (!output.data) {
+      output.owned = allocate(pipeline.pixel_bytes() * size.width * size.height);
+      output.data = output.owned.get();
+      output.size = size;
+    } else if (output.size != size) {
+      throw FormatError("the result is " + describe(size.width, size.height) +
+                        " but the batch holds " + describe(output.size.width, output.size.height) +
+                        "; resize or crop to a fixed size");
+    }
+    if (pipeline.table) {
+      const View bytes = scratch.take_image(size, pipeline.channels);
+      render(plan, source, bytes, scratch);
+      look_up(bytes, pipeline.table, static_cast<float*>(output.data));
+    } else {
+      const View out = {static_cast<uint8_t*>(output.data), size.width, size.height,
+                        pipeline.channels, size.width * pipeline.channels};
+      render(plan, source, out, scratch);
+    }
+  }
+};
+
+}  // namespace
+
+void process(const Pipeline& pipeline, const Input& input, uint64_t seed, Output& output) {
+  thread_local Scratch scratch;
+  std::visit(Job{pipeline, seed, output, scratch}, input);
+}
+
+#ifndef SPDL_NODES_LIBJPEG
+const char* libjpeg_version() { return nullptr; }
+#endif
+
+}  // namespace spdl_nodes::image

@@ -1,0 +1,105 @@
+#include "plan.h"
+
+#include <algorithm>
+
+namespace spdl_nodes::image {
+namespace {
+
+// One axis of an image, in original pixels, laid over the cells of a reduced decode.
+struct Span {
+  int factor;
+  int offset;  // Of the first pixel within the first cell.
+  int length;
+
+  int cells() const { return ceil_div(offset + length, factor); }
+  void flip() { offset = cells() * factor - offset - length; }
+  // Returns the first cell that is kept.
+  int crop(int start, int new_length) {
+    const int position = offset + start;
+    offset = position % factor;
+    length = new_length;
+    return position / factor;
+  }
+  Axis resized_to(int size) const {
+    return {cells(), size, double(offset) / factor, double(length) / factor, factor};
+  }
+};
+
+}  // namespace
+
+Plan::Plan(Size source, int64_t max_pixels)
+    : size_(checked_size(source.width, source.height, max_pixels, "the image")),
+      max_pixels_(max_pixels) {}
+
+void Plan::add(decltype(Step::action) action, Size out) {
+  steps_.push_back({action, size_, out});
+  size_ = out;
+}
+
+void Plan::crop(Rect rect, Border border) {
+  const bool inside = rect.x >= 0 && rect.y >= 0 && rect.x + rect.width <= size_.width &&
+                      rect.y + rect.height <= size_.height;
+  if (inside) return add(step::Crop{rect.x, rect.y}, rect.size());
+  add(step::PaddedCrop{rect.x, rect.y, border},
+      checked_size(rect.width, rect.height, max_pixels_, "the padded image"));
+}
+
+void Plan::resize(int64_t width, int64_t height, Filter filter) {
+  const Size in = size_, out = checked_size(width, height, max_pixels_, "the resized image");
+  if (in == out) return;
+  // The first pass rounds to bytes, so the order shows in the result. This is Pillow 13's order.
+  const bool vertical_first =
+      in.height > out.height && in.height - out.height > 2 * (in.width - out.width);
+  checked_size(vertical_first ? in.width : out.width, vertical_first ? out.height : in.height,
+               max_pixels_, "the half-resized image");
+  add(step::Resize{{in.width, out.width, 0, double(in.width)},
+                   {in.height, out.height, 0, double(in.height)},
+                   filter,
+                   vertical_first},
+      out);
+}
+
+void Plan::orient(int orientation) {
+  const auto is_any = [&](auto... values) { return ((orientation == values) || ...); };
+  if (is_any(5, 6, 7, 8)) add(step::Transpose{}, {size_.height, size_.width});
+  if (is_any(3, 4, 7, 8)) add(step::FlipVertical{}, size_);
+  if (is_any(2, 3, 6, 7)) flip_horizontal();
+}
+
+double Plan::shrinkage() const {
+  for (const Step& step : steps_) {
+    if (std::holds_alternative<step::PaddedCrop>(step.action)) break;
+    if (const auto* resize = std::get_if<step::Resize>(&step.action)) {
+      const Interpolation kind = resize->filter.interpolation;
+      const bool smooth = kind != Interpolation::kNearest && kind != Interpolation::kBox;
+      if (!smooth || !resize->filter.antialias) break;
+      return std::min(double(step.in.width) / step.out.width,
+                      double(step.in.height) / step.out.height);
+    }
+  }
+  return 1;
+}
+
+void Plan::reduce_source(int factor) {
+  Span across = {factor, 0, steps_.front().in.width}, down = {factor, 0, steps_.front().in.height};
+  for (Step& step : steps_) {
+    step.in = {across.cells(), down.cells()};
+    if (auto* resize = std::get_if<step::Resize>(&step.action)) {
+      resize->horizontal = across.resized_to(step.out.width);
+      resize->vertical = down.resized_to(step.out.height);
+      return;
+    }
+    if (auto* crop = std::get_if<step::Crop>(&step.action)) {
+      *crop = {across.crop(crop->x, step.out.width), down.crop(crop->y, step.out.height)};
+    } else if (std::holds_alternative<step::FlipHorizontal>(step.action)) {
+      across.flip();
+    } else if (std::holds_alternative<step::FlipVertical>(step.action)) {
+      down.flip();
+    } else if (std::holds_alternative<step::Transpose>(step.action)) {
+      std::swap(across, down);
+    }
+    step.out = {across.cells(), down.cells()};
+  }
+}
+
+}  // namespace spdl_nodes::image

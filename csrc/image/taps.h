@@ -1,0 +1,56 @@
+// The weights of a resize along one axis, equal to Pillow's.
+#pragma once
+
+#include "scratch.h"
+
+namespace spdl_nodes::image {
+
+// In the order of INTERPOLATIONS in vision/_arguments.py.
+enum class Interpolation { kNearest, kBilinear, kBicubic, kLanczos, kBox, kHamming };
+
+struct Filter {
+  Interpolation interpolation = Interpolation::kBilinear;
+  bool antialias = true;
+};
+
+// The stretch [start, start + extent) of `in_size` pixels becomes `out_size` pixels. The stretch is
+// the whole input, unless reduced-scale decoding has left partial pixels at its ends.
+struct Axis {
+  int in_size = 0;
+  int out_size = 0;
+  double start = 0;
+  double extent = 0;
+  int reduction = 1;  // Each input pixel is already the mean of this many.
+
+  bool is_identity() const { return in_size == out_size && extent == in_size; }
+};
+
+// Weights are fixed-point numbers with this many fraction bits. Any fewer and bicubic results
+// differ from Pillow's by two levels here and there.
+inline constexpr int kWeightBits = 22;
+inline constexpr int kLowBits = 11;
+
+// Two neighbouring weights, each (high << kLowBits) + low, as 16-bit multiply-adds want them.
+struct WeightPair {
+  int16_t high[2];
+  int16_t low[2];
+};
+
+// One output pixel: a weighted sum of `count` input pixels from `first` on.
+struct Window {
+  int first;
+  int count;
+  const WeightPair* weights;  // Padded with a zero if the count is odd.
+};
+
+struct Taps {
+  Window* windows;
+  int count;
+  int input_first;  // The input that is needed. Windows count from its start.
+  int input_count;
+};
+
+// The taps for `count` output pixels from `first` on.
+Taps make_taps(const Axis& axis, Filter filter, int first, int count, Scratch& scratch);
+
+}  // namespace spdl_nodes::image

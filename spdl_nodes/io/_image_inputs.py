@@ -1,0 +1,129 @@
+"""Turns what an image field may hold into what the native module takes."""
+
+import os
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spdl_nodes.io._errors import FormatError
+from spdl_nodes.io._native_image import MAX_FILE_BYTES, MAX_SIDE
+
+#: A path, an encoded image, or contiguous `(H, W, C)` pixels.
+NativeInput: TypeAlias = str | memoryview | NDArray[np.uint8]
+
+
+def _is_instance(value: object, module_name: str, class_name: str) -> bool:
+    """`isinstance` that imports nothing: without the module there can be no instance."""
+    kind = getattr(sys.modules.get(module_name), class_name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def is_pil_image(value: object) -> bool:
+    return _is_instance(value, "PIL.Image", "Image")
+
+
+def describe(value: Any) -> str:
+    """Name a sample in an error message."""
+    if isinstance(value, str | os.PathLike):
+        return repr(os.fspath(value))
+    if is_pil_image(value) and getattr(value, "filename", None):
+        return repr(value.filename)
+    return f"the image held in this {type(value).__name__} object"
+
+
+def check_size(width: int, height: int, max_pixels: int) -> None:
+    subject = f"the image is {width}x{height}"
+    if min(width, height) < 1:
+        raise FormatError(f"{subject}, with no pixels; replace or remove it")
+    if max(width, height) > MAX_SIDE:
+        raise FormatError(f"{subject}, over the limit of {MAX_SIDE} pixels a side")
+    if width * height > max_pixels:
+        raise FormatError(
+            f"{subject}, over the limit of {max_pixels} pixels; "
+            "if that is intended, raise max_pixels"
+        )
+
+
+def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> NativeInput:
+    if isinstance(value, str | os.PathLike):
+        path = os.fsdecode(value)
+        if b"\0" in os.fsencode(path):
+            raise ValueError(f"A path cannot hold a null character: {path[:200]!r}")
+        return path
+    if is_pil_image(value):
+        return pil_pixels(value, channels, exif, max_pixels)
+    if _is_instance(value, "torch", "Tensor"):
+        array = value.numpy(force=True)
+        if array.ndim == 3 and not 1 <= len(array) <= 4:
+            raise ValueError(
+                f"An image tensor must be (C, H, W) with 1 to 4 channels, not {array.shape}; "
+                "permute it, or pass an (H, W, C) NumPy array"
+            )
+        value = array.transpose(1, 2, 0) if array.ndim == 3 else array
+    if isinstance(value, np.ndarray) and (value.ndim != 1 or value.dtype.kind not in "uiSV"):
+        return array_pixels(value, max_pixels)
+    return _encoded(value)
+
+
+def _encoded(value: Any) -> memoryview:
+    try:
+        view = memoryview(value)
+    except TypeError:
+        raise TypeError(
+            "An image must be a File, a path, encoded bytes, a PIL image, an array or a tensor, "
+            f"not {type(value).__name__}"
+        ) from None
+    if view.nbytes == 0:
+        raise FormatError("it is empty; replace or remove it")
+    if view.nbytes > MAX_FILE_BYTES:
+        raise FormatError(f"it has {view.nbytes} bytes, over the limit of {MAX_FILE_BYTES}")
+    return view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
+
+
+def array_pixels(array: NDArray[Any], max_pixels: int) -> NDArray[np.uint8]:
+    """Return `(H, W)` or `(H, W, C)` pixels as contiguous uint8 `(H, W, C)`."""
+    if array.ndim == 2:
+        array = array[:, :, None]
+    if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
+        raise ValueError(
+            f"An image array must be (H, W) or (H, W, C) with 1 to 4 channels, not {array.shape}"
+        )
+    check_size(array.shape[1], array.shape[0], max_pixels)
+    if array.dtype == np.bool_:
+        array = array.astype(np.uint8) * 255
+    elif array.dtype.kind == "u" and array.itemsize == 2:
+        array = array >> 8
+    elif array.dtype != np.uint8:
+        raise TypeError(
+            f"Pixels must be uint8, uint16 or bool, not {array.dtype}; "
+            "scale them to 0..255 and convert them to uint8"
+        )
+    return np.ascontiguousarray(array, dtype=np.uint8)
+
+
+def pil_pixels(image: Any, channels: int, exif: bool, max_pixels: int) -> NDArray[np.uint8]:
+    """Return a PIL image's pixels, in a layout that converts natively to `channels`."""
+    from PIL import ImageOps
+
+    check_size(image.width, image.height, max_pixels)
+    # Pillow widens a 16-bit PGM, and in older releases a 16-bit PNG, to mode I.
+    is_16_bit = image.mode.startswith("I;16") or (
+        image.mode == "I" and image.format in ("PPM", "PNG")
+    )
+    try:
+        image.load()
+        if exif:
+            image = ImageOps.exif_transpose(image)
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's plugins raise many types.
+        raise FormatError(f"it is damaged or cut off ({error}); replace or remove it") from error
+    if is_16_bit:
+        return array_pixels(np.asarray(image).astype(np.uint16), max_pixels)
+    if "transparency" in image.info:
+        image = image.convert("RGBA")
+    elif image.mode not in ("L", "LA", "RGB", "RGBA"):
+        image = image.convert({1: "L", 3: "RGB", 4: "RGBA"}[channels])
+    return array_pixels(np.asarray(image), max_pixels)

@@ -1,0 +1,33 @@
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# The fields of `_image_pipeline.ImagePipeline`.
+_Pipeline: TypeAlias = tuple[Any, ...]
+# A path, an encoded image, or contiguous uint8 (height, width, 1 to 4 channels).
+_Input: TypeAlias = str | memoryview | NDArray[np.uint8]
+# What is wrong with the image, an errno, or None if another decoder has to read the format.
+_Failure: TypeAlias = str | int | None
+
+LIBJPEG_VERSION: Final[str | None]
+SIMD: Final[str]
+MAX_FILE_BYTES: Final[int]
+MAX_SIDE: Final[int]
+
+def decode_into(
+    pipeline: _Pipeline,
+    inputs: tuple[_Input | None, ...],
+    seeds: NDArray[np.uint64],
+    out: NDArray[Any],
+    /,
+) -> dict[int, _Failure]:
+    """Write each input that is not None to its row of `out`, without the GIL."""
+
+def decode(
+    pipeline: _Pipeline, input: _Input, seed: int, /
+) -> tuple[object, int, int, int] | _Failure:
+    """Return the owner of the new pixels, their address, height and width."""
+
+def jpeg_orientation(file: memoryview, /) -> int:
+    """Return a JPEG's orientation, 1 to 8."""

@@ -1,0 +1,95 @@
+"""Checks torchvision-style arguments and brings each to one form, so that reprs are stable."""
+
+import math
+import numbers
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from spdl_nodes.io._native_image import MAX_SIDE
+
+# The native module knows these by position.
+INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
+PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
+
+_PILLOW_INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+
+def _as_tuple(name: str, value: Any, kind: type, noun: str, counts: tuple[int, ...]) -> Any:
+    plain = value.tolist() if hasattr(value, "tolist") else value
+    items = tuple(plain) if isinstance(plain, list | tuple) else (plain,)
+    if not all(isinstance(item, kind) and not isinstance(item, bool) for item in items):
+        raise TypeError(f"{name} takes {noun}, not {value!r}")
+    if len(items) not in counts:
+        allowed = " or ".join(map(str, counts))
+        raise ValueError(f"{name} takes {allowed} {noun}, not {value!r}")
+    return items
+
+
+def check_integers(
+    name: str, value: Any, counts: tuple[int, ...], low: int, high: int = MAX_SIDE
+) -> tuple[int, ...]:
+    items = _as_tuple(name, value, numbers.Integral, "integers", counts)
+    if not all(low <= item <= high for item in items):
+        raise ValueError(f"{name} must be from {low} to {high}, not {value!r}")
+    return tuple(map(int, items))
+
+
+def check_numbers(name: str, value: Any, counts: tuple[int, ...]) -> tuple[float, ...]:
+    items = _as_tuple(name, value, numbers.Real, "numbers", counts)
+    if not all(map(math.isfinite, items)):
+        raise ValueError(f"{name} must be finite, not {value!r}")
+    return tuple(map(float, items))
+
+
+def check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def check_size(size: Any) -> tuple[int, int]:
+    """Return (height, width). One integer means a square."""
+    sides = check_integers("size", size, (1, 2), low=1)
+    return sides[0], sides[-1]
+
+
+def check_range(name: str, value: Any) -> tuple[float, float]:
+    low, high = check_numbers(name, value, (2,))
+    if not 0 <= low <= high or high == 0:
+        raise ValueError(f"{name} must be (min, max) with 0 <= min <= max, 0 < max, not {value!r}")
+    return low, high
+
+
+def check_interpolation(value: Any) -> str:
+    """Accept a name, torchvision's `InterpolationMode` or a Pillow constant."""
+    name = value.value if isinstance(value, Enum) else value
+    if type(name) is int and 0 <= name < len(_PILLOW_INTERPOLATIONS):
+        return _PILLOW_INTERPOLATIONS[name]
+    if name == "nearest-exact":  # Pillow's nearest, which is ours, is the exact one.
+        return "nearest"
+    if name not in INTERPOLATIONS:
+        raise ValueError(f"interpolation must be one of {INTERPOLATIONS}, not {value!r}")
+    return str(name)
+
+
+def check_antialias(antialias: Any, interpolation: str) -> bool:
+    if antialias is None:  # For a PIL image, torchvision takes this as True.
+        return True
+    if not check_flag("antialias", antialias) and interpolation not in INTERPOLATIONS[:3]:
+        raise ValueError(
+            f"antialias=False needs one of {INTERPOLATIONS[:3]}, not {interpolation!r}"
+        )
+    return bool(antialias)
+
+
+def per_channel(name: str, value: Any, channels: int) -> tuple[Any, ...]:
+    """Spread checked values over the image's channels."""
+    items = value if isinstance(value, tuple) else (value,)
+    if len(items) not in (1, channels):
+        raise ValueError(
+            f"{name} has {len(items)} values for an image with {channels} channel(s); "
+            "give one for each, or change Decode's mode"
+        )
+    return items * (channels // len(items))

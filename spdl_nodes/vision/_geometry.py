@@ -1,0 +1,215 @@
+"""Operations that move pixels. Sizes are (height, width), as in torchvision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, TypeAlias
+
+from spdl_nodes.vision._arguments import (
+    INTERPOLATIONS,
+    PADDING_MODES,
+    check_antialias,
+    check_flag,
+    check_integers,
+    check_interpolation,
+    check_numbers,
+    check_range,
+    check_size,
+    per_channel,
+)
+from spdl_nodes.vision._fusion import Fusion, ImageOperation
+
+Interpolation: TypeAlias = str | int | Enum
+
+
+def _native_filter(interpolation: Interpolation, antialias: bool | None) -> tuple[int, bool]:
+    return INTERPOLATIONS.index(interpolation), bool(antialias)
+
+
+@dataclass(frozen=True)
+class Resize(ImageOperation):
+    """Resize to `(height, width)`, or bring the shorter side to `size` and keep the aspect ratio.
+
+        node.fields(image=[V.Resize(256), V.CenterCrop(224)])
+
+    Args:
+        size: `(height, width)`, the shorter side, or None to go by `max_size` alone.
+        interpolation: `"nearest"`, `"bilinear"`, `"bicubic"`, `"lanczos"`, `"box"` or
+            `"hamming"`, or the same as a torchvision `InterpolationMode` or a Pillow constant.
+        max_size: The most that the longer side may be.
+        antialias: True gives Pillow's pixels. False gives those of torch without antialiasing.
+    """
+
+    size: int | Sequence[int] | None
+    interpolation: Interpolation = "bilinear"
+    max_size: int | None = None
+    antialias: bool | None = True
+
+    def __post_init__(self) -> None:
+        sides = () if self.size is None else check_integers("size", self.size, (1, 2), low=1)
+        if self.max_size is not None:
+            (max_size,) = check_integers("max_size", self.max_size, (1,), low=1)
+            if len(sides) == 2 or (sides and max_size <= sides[0]):
+                raise ValueError(
+                    f"max_size={max_size} needs size to be one smaller integer or None, "
+                    f"not {self.size!r}"
+                )
+            self._store(max_size=max_size)
+        elif not sides:
+            raise ValueError("size=None needs max_size")
+        interpolation = check_interpolation(self.interpolation)
+        self._store(
+            size=sides[0] if len(sides) == 1 else sides or None,
+            interpolation=interpolation,
+            antialias=check_antialias(self.antialias, interpolation),
+        )
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        fusion.require_bytes(self)
+        native_filter = _native_filter(self.interpolation, self.antialias)
+        if isinstance(self.size, Sequence):
+            return fusion.then(("resize", self.size, native_filter), check_size(self.size))
+        bounds = (self.size or 0, self.max_size or 0)
+        size = fusion.size and _fit(fusion.size, *bounds)
+        return fusion.then(("resize_to_fit", *bounds, native_filter), size)
+
+
+def _fit(size: tuple[int, int], short_side: int, max_long_side: int) -> tuple[int, int]:
+    """The size that the native `ResizeToFit` gives."""
+    shorter, longer = sorted(size)
+    if short_side:
+        shorter, longer = short_side, longer * short_side // shorter
+    if max_long_side and (not short_side or longer > max_long_side):
+        shorter, longer = max(1, shorter * max_long_side // longer), max_long_side
+    return (longer, shorter) if size[1] <= size[0] else (shorter, longer)
+
+
+@dataclass(frozen=True)
+class CenterCrop(ImageOperation):
+    """Keep the centre. An image that is too small is padded with zeros.
+
+        node.fields(image=[V.Resize(256), V.CenterCrop(224)])
+
+    Args:
+        size: `(height, width)`, or the side of a square.
+    """
+
+    size: int | Sequence[int]
+
+    def __post_init__(self) -> None:
+        self._store(size=check_size(self.size))
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        height, width = check_size(self.size)
+        if fusion.size is None or fusion.size[0] < height or fusion.size[1] < width:
+            fusion.require_bytes(self)
+        return fusion.then(("center_crop", self.size), (height, width))
+
+
+@dataclass(frozen=True)
+class RandomCrop(ImageOperation):
+    """Pad if asked to, then crop at a uniformly random place.
+
+        node.fields(image=[V.RandomCrop(32, padding=4), V.RandomHorizontalFlip()])
+
+    Args:
+        size: `(height, width)`, or the side of a square.
+        padding: For all sides, `(left and right, top and bottom)` or `(left, top, right, bottom)`.
+        pad_if_needed: Pad an image that is too small, which is otherwise an error.
+        fill: The level of constant padding: one, or one for each channel.
+        padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
+    """
+
+    size: int | Sequence[int]
+    padding: int | Sequence[int] | None = None
+    pad_if_needed: bool = False
+    fill: int | Sequence[int] = 0
+    padding_mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant"
+
+    def __post_init__(self) -> None:
+        if self.padding_mode not in PADDING_MODES:
+            raise ValueError(
+                f"padding_mode must be one of {PADDING_MODES}, not {self.padding_mode!r}"
+            )
+        given = 0 if self.padding is None else self.padding
+        padding = check_integers("padding", given, (1, 2, 4), low=0)
+        fill = check_integers("fill", self.fill, (1, 3, 4), low=0, high=255)
+        self._store(
+            size=check_size(self.size),
+            padding=padding * (4 // len(padding)) if any(padding) else None,
+            pad_if_needed=check_flag("pad_if_needed", self.pad_if_needed),
+            fill=fill[0] if len(fill) == 1 else fill,
+        )
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        if self.padding_mode == "constant" and (self.padding or self.pad_if_needed):
+            fusion.require_bytes(self)
+        fill = per_channel("fill", self.fill, fusion.pipeline.channels)
+        operation = (
+            "random_crop",
+            self.size,
+            self.padding or (0, 0, 0, 0),
+            self.pad_if_needed,
+            PADDING_MODES.index(self.padding_mode),
+            (*fill, 0, 0, 0)[:4],
+        )
+        return fusion.then(operation, check_size(self.size))
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(ImageOperation):
+    """Crop a box of random area and aspect ratio, and resize it.
+
+        node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])
+
+    Args:
+        size: The result's `(height, width)`, or the side of a square.
+        scale: The range of the box's area, as a fraction of the image's.
+        ratio: The range of the box's width over its height.
+        interpolation: As for `Resize`.
+        antialias: As for `Resize`.
+    """
+
+    size: int | Sequence[int]
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    interpolation: Interpolation = "bilinear"
+    antialias: bool | None = True
+
+    def __post_init__(self) -> None:
+        ratio = check_range("ratio", self.ratio)
+        if ratio[0] == 0:
+            raise ValueError(f"ratio must be above zero, not {self.ratio!r}")
+        interpolation = check_interpolation(self.interpolation)
+        self._store(
+            size=check_size(self.size),
+            scale=check_range("scale", self.scale),
+            ratio=ratio,
+            interpolation=interpolation,
+            antialias=check_antialias(self.antialias, interpolation),
+        )
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        fusion.require_bytes(self)
+        native_filter = _native_filter(self.interpolation, self.antialias)
+        operation = ("random_resized_crop", self.size, self.scale, self.ratio, native_filter)
+        return fusion.then(operation, check_size(self.size))
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlip(ImageOperation):
+    """Mirror left to right with probability `p`.
+
+    For example: `node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])`.
+    """
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        (p,) = check_numbers("p", self.p, (1,))
+        if not 0 <= p <= 1:
+            raise ValueError(f"p must be from 0 to 1, not {self.p!r}")
+        self._store(p=p)
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        return fusion.then(("random_horizontal_flip", self.p), fusion.size)
