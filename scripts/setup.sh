@@ -35,6 +35,11 @@ if [ -n "${PYTHON:-}" ] && ! is_recent_python "$PYTHON"; then
     fail "PYTHON=$PYTHON is not Python 3.11 or later. Name one that is, or leave PYTHON unset."
 fi
 
+if [ "$(uname)" = Darwin ] && command -v brew >/dev/null; then
+    brew_prefix=$(brew --prefix) # Apple's compiler does not look there by itself.
+    export CPPFLAGS="${CPPFLAGS:-} -I$brew_prefix/include" LDFLAGS="${LDFLAGS:-} -L$brew_prefix/lib"
+fi
+
 python=$(find_python)
 if [ -n "$(missing_parts "$python")" ]; then
     # A failed installation is not tried again on each run once the project works without it.

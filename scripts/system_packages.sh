@@ -2,10 +2,8 @@
 # Finds and installs the system packages that the build needs. Sourced by setup.sh.
 
 compiles() {
-    local flags=""
-    if command -v brew >/dev/null; then flags="-I$(brew --prefix)/include"; fi
     # shellcheck disable=SC2086 # These variables hold lists of words.
-    printf '%b' "$1" | ${CXX:-c++} $flags ${CPPFLAGS:-} -x c++ -fsyntax-only - 2>/dev/null
+    printf '%b' "$1" | ${CXX:-c++} ${CPPFLAGS:-} -x c++ -fsyntax-only - 2>/dev/null
 }
 
 has_headers_and_venv() {
@@ -23,8 +21,8 @@ missing_parts() {
         echo python-dev
     fi
     compiles '#include <cstdio>\n' || echo compiler
-    compiles '#include <cstdio>\n#include <jpeglib.h>\nauto crop = jpeg_crop_scanline;\n' ||
-        echo libjpeg
+    compiles '#include <cstdio>\n#include <jpeglib.h>
+        static_assert(LIBJPEG_TURBO_VERSION_NUMBER >= 2001000, "");' || echo libjpeg
     command -v ffmpeg >/dev/null || echo ffmpeg
 }
 
@@ -33,7 +31,7 @@ describe_part() {
     python) echo "Python 3.11 or later" ;;
     python-dev) echo "Python's headers and venv module" ;;
     compiler) echo "a C++ compiler" ;;
-    libjpeg) echo "libjpeg-turbo's headers" ;;
+    libjpeg) echo "the headers of libjpeg-turbo 2.1 or later" ;;
     ffmpeg) echo "FFmpeg" ;;
     esac
 }
