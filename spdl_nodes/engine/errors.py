@@ -1,0 +1,75 @@
+"""The engine's errors, and how they describe an item."""
+
+import operator
+import reprlib
+from typing import Any
+
+
+class StateMismatch(ValueError):
+    """A saved state does not fit the graph that it is loaded into."""
+
+
+class PipelineFailure(ExceptionGroup[Exception]):
+    """A stage has had more failures than it may tolerate. It holds the latest of them."""
+
+
+class WorkerDied(RuntimeError):
+    """A worker process ended in the middle of a task."""
+
+    #: The place in the task of the item that it was working on.
+    offset = 0
+
+
+class Cancelled(BaseException):
+    """Unwinds a stream that nobody waits for any more. Users never see it."""
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxdict = 3, 8
+        self.maxstring = self.maxother = 400  # A path is of no use unless it is whole.
+
+    def repr_bytes(self, value: bytes, level: int) -> str:
+        return repr(value) if len(value) <= 32 else f"<{len(value)} bytes>"
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        if getattr(value, "ndim", 0) and hasattr(value, "dtype"):
+            return f"<{type(value).__name__} {value.dtype} {tuple(value.shape)}>"
+        return super().repr_instance(value, level)
+
+
+def describe(item: object) -> str:
+    """Return a short text that identifies `item`, however large it is."""
+    try:
+        return _Brief().repr(item)
+    except Exception:  # The user's error matters more than a broken repr.
+        return f"<{type(item).__name__}>"
+
+
+def escaped_stop(error: Exception) -> Exception:
+    """Replace a user's `StopIteration`, which would pass for the end of the epoch."""
+    if not isinstance(error, StopIteration | StopAsyncIteration):
+        return error
+    replacement = RuntimeError(
+        f"user code raised {type(error).__name__}, which does not end an epoch; "
+        "use .take() or .filter() to leave items out"
+    )
+    replacement.__cause__ = error
+    return replacement
+
+
+def whole_number(name: str, value: Any, least: int | None = 0) -> int:
+    """Return the argument `value` as an int, or raise an error that names it."""
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, got {describe(value)}")
+    number = operator.index(value)
+    if least is not None and number < least:
+        raise ValueError(f"{name} must be at least {least}, got {number}")
+    return number
+
+
+def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Raise an error unless the argument `value` is among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")

@@ -1,0 +1,174 @@
+"""Threads that run jobs. The process and interpreter backends are these threads with a helper."""
+
+import atexit
+import ctypes
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from time import monotonic, perf_counter
+from typing import Any, Protocol
+from weakref import WeakSet
+
+from spdl_nodes.engine.work import Outcome, Task
+
+_EXIT_SECONDS = 1.0
+
+
+class Job:
+    """One call of a task. Whoever finishes it puts it on `finished`."""
+
+    __slots__ = ("cancelled", "finished", "keys", "result", "seconds", "started", "task", "worker")
+
+    def __init__(self, task: Task, keys: Any, seconds: float, finished: SimpleQueue[Any]) -> None:
+        self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
+        self.cancelled = False
+        self.started: float | None = None
+        self.worker: Any = None
+        self.result: Outcome | BaseException | None = None
+
+    def finish(self, result: Outcome | BaseException) -> None:
+        self.result = result
+        self.finished.put(self)
+
+    def __call__(self, worker: "Worker") -> None:
+        if self.cancelled:
+            return
+        self.worker = worker
+        try:
+            self.finish(worker.run(self))
+        except BaseException as error:
+            self.finish(error)
+
+
+class Backend(Protocol):
+    """Where a stage's jobs run."""
+
+    def submit(self, job: Job) -> None: ...
+
+    def start(self) -> None:
+        """Start the workers before they are needed."""
+
+    def abandon(self, job: Job) -> None:
+        """Give up on a job that has overrun its timeout, and free its place for another."""
+
+
+class Worker:
+    """Runs jobs on the thread that owns it."""
+
+    def __init__(self) -> None:
+        self.retired = False
+
+    def open(self) -> None:
+        """Get ready, on the worker's thread."""
+
+    def run(self, job: Job) -> Outcome:
+        job.started = perf_counter()
+        return job.task(job.keys, job.seconds)
+
+    def interrupt(self) -> None:
+        """Stop the running job if that can be done. Called from any thread."""
+
+    def close(self) -> None:
+        """Release everything, on the worker's thread."""
+
+
+class SerialWorker(Worker):
+    """One of several threads: each would otherwise start a team of OpenMP threads in torch."""
+
+    def open(self) -> None:
+        if torch := sys.modules.get("torch"):
+            torch.get_num_threads()  # A thread's first call into torch resets its setting.
+            # `torch.set_num_threads` would also change the default for the trainer's threads.
+            with suppress(AttributeError, OSError, TypeError):
+                ctypes.CDLL(None).omp_set_num_threads(1)
+
+
+class Pool:
+    """Up to `size` daemon threads, started on demand. An idle one refers to no user object."""
+
+    def __init__(
+        self, name: str, size: int, make_worker: Callable[[], Worker] = Worker, queue: Any = None
+    ) -> None:
+        self.name, self._size, self._make_worker = name, size, make_worker
+        self._queue = SimpleQueue() if queue is None else queue
+        self._threads: dict[Worker, threading.Thread] = {}
+        self._active = 0
+        self._growing = threading.Lock()
+        self._closed = False
+        _POOLS.add(self)
+
+    def submit(self, job: Callable[[Worker], None]) -> None:
+        if self._closed:
+            return
+        self._queue.put(job)
+        if self._active < self._size:
+            self._add_thread()
+
+    def start(self) -> None:
+        for _ in range(self._size - self._active):
+            self._add_thread()
+
+    def abandon(self, job: Job) -> None:
+        job.worker.retired = True
+        job.worker.interrupt()
+        with self._growing:
+            self._active -= 1
+        self._add_thread()
+
+    def close(self) -> None:
+        """Tell the threads to end. Takes no lock, because the garbage collector calls it."""
+        self._closed = True
+        self._queue.put(None)
+        for worker in self._threads.copy():
+            worker.interrupt()
+
+    def join(self, deadline: float) -> bool:
+        """Wait until `deadline` on the monotonic clock, and return whether all threads ended."""
+        others = [t for t in self._threads.copy().values() if t is not threading.current_thread()]
+        for thread in others:
+            with suppress(RuntimeError):  # It is only now being started.
+                thread.join(max(0.0, deadline - monotonic()))
+        return not any(thread.is_alive() for thread in others)
+
+    def _add_thread(self) -> None:
+        with self._growing:
+            if self._active >= self._size or self._closed:
+                return
+            worker = self._make_worker()
+            name = f"spdl_nodes {self.name}"
+            thread = threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True)
+            self._threads[worker] = thread
+            thread.start()
+            self._active += 1
+
+    def _serve(self, worker: Worker) -> None:
+        try:
+            worker.open()
+            while not worker.retired:
+                job = self._queue.get()
+                if job is None:
+                    self._queue.put(None)  # For the next thread.
+                    break
+                if not self._closed:
+                    job(worker)
+                del job
+        finally:
+            worker.close()
+            if worker.retired:
+                del self._threads[worker]
+
+
+_POOLS: WeakSet[Any] = WeakSet()
+
+
+@atexit.register
+def _end_threads() -> None:
+    """Python aborts if it shuts down under a thread that is in torch, so wait a little."""
+    pools = list(_POOLS)
+    for pool in pools:
+        pool.close()
+    deadline = monotonic() + _EXIT_SECONDS
+    for pool in pools:
+        pool.join(deadline)

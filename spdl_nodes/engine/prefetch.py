@@ -1,0 +1,153 @@
+"""One thread that drives a stream into a bounded buffer."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from queue import SimpleQueue
+
+from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.engine.epoch import Epoch, Failure
+from spdl_nodes.engine.errors import Cancelled
+from spdl_nodes.engine.pool import Pool, Worker
+from spdl_nodes.engine.run import Run
+
+Opener = Callable[[Epoch], Iterator[Chunk]]
+
+
+@dataclass
+class _Backlog:
+    """Counts with one writer each, so that they need no lock."""
+
+    made: int = 0
+    taken: int = 0
+
+
+@dataclass(frozen=True)
+class Prefetcher:
+    """What the feeds of one `prefetch` share."""
+
+    run: Run
+    pool: Pool
+    depth: int
+
+
+class Feed:
+    """One epoch's stream, and the chunks made from it that the consumer has not taken yet.
+
+    The thread returns to its pool whenever the buffer is full. So it holds no reference to the
+    graph while it waits, and the feeds of one `prefetch` never pull at the same time.
+    """
+
+    def __init__(
+        self,
+        prefetcher: Prefetcher,
+        epoch: Epoch,
+        open_stream: Opener,
+        open_next: Opener | None,
+        earlier: _Backlog | None = None,
+    ) -> None:
+        #: The next epoch's feed, once this epoch's stream has ended.
+        self.successor: Feed | None = None
+        self.epoch = replace(epoch, scope=prefetcher.run.scope(), failures=[])
+        self._prefetcher, self._open_next = prefetcher, open_next
+        self._chunks: Iterator[Chunk] | None = open_stream(self.epoch)
+        self._buffer: SimpleQueue[tuple[Chunk | BaseException | None, list[Failure]]]
+        self._buffer = SimpleQueue()
+        self._backlog, self._earlier = _Backlog(), earlier or _Backlog()
+        self._filling = self._wanted = False
+
+    def serves(self, epoch: Epoch | None) -> bool:
+        return epoch is not None and replace(epoch, eager=False) == self.epoch
+
+    def deliver(self, epoch: Epoch) -> Iterator[Chunk]:
+        """Return the buffered stream, for a consumer in `epoch`."""
+        self._wanted = True
+        epoch.scope.wakers.add(self.cancel)
+        if epoch.eager:
+            self._wake()
+        return self._deliver(epoch)
+
+    def cancel(self) -> None:
+        if self.epoch.scope.cancelled:
+            return
+        self.epoch.scope.cancel()
+        self._backlog.taken = self._backlog.made
+        self._buffer, abandoned = SimpleQueue(), self._buffer
+        for buffer in (abandoned, self._buffer):
+            buffer.put((Cancelled(), []))
+        if self._chunks is not None and self._backlog.made:
+            self._wake()  # The stream is closed on the thread that runs it.
+        elif self.successor is not None:
+            self.successor._wake()
+
+    def _deliver(self, epoch: Epoch) -> Iterator[Chunk]:
+        backlog = self._backlog
+        try:
+            epoch.scope.check()
+            self._wake()
+            while True:
+                chunk, failures = self._buffer.get()
+                if failures:
+                    epoch.failures.extend(failures)
+                if not isinstance(chunk, Chunk):
+                    if chunk is not None:
+                        raise chunk
+                    return
+                backlog.taken += len(chunk.items)
+                # Waking a thread costs more than all the rest, so a deep buffer refills in runs.
+                if 4 * (backlog.made - backlog.taken) <= 3 * self._prefetcher.depth:
+                    (self.successor or self)._wake()
+                yield chunk
+                del chunk
+        finally:
+            epoch.scope.wakers.discard(self.cancel)
+            if self._chunks is not None or backlog.made > backlog.taken:
+                self.cancel()
+
+    def _wake(self) -> None:
+        if not self._filling:
+            self._filling = True
+            self._prefetcher.pool.submit(self._fill)
+
+    def _has_room(self) -> bool:
+        own, earlier = self._backlog, self._earlier
+        unread = own.made - own.taken + max(earlier.made - earlier.taken, 0)
+        return unread < self._prefetcher.depth or (self._wanted and own.made == own.taken)
+
+    def _fill(self, worker: Worker) -> None:
+        while True:
+            self._filling = False  # Before looking, or a wake in between would be lost.
+            if self.epoch.scope.cancelled:
+                self._chunks = None
+            if self._chunks is None or not self._has_room():
+                break
+            self._filling = True
+            self._pull(self._chunks)
+        if self._chunks is None and self._wanted and not self.epoch.scope.cancelled:
+            self._run_ahead()
+
+    def _pull(self, chunks: Iterator[Chunk]) -> None:
+        chunk: Chunk | BaseException | None
+        try:
+            chunk = next(chunks, None)
+        except BaseException as error:
+            chunk, self._open_next = error, None
+        if isinstance(chunk, Chunk):
+            self._backlog.made += len(chunk)
+        else:
+            self._chunks = None
+            if self._wanted:  # Before the consumer sees the end and asks for the next epoch.
+                self._run_ahead()
+        failures = self.epoch.failures.copy()
+        self.epoch.failures.clear()
+        self._buffer.put((chunk, failures))
+
+    def _run_ahead(self) -> None:
+        open_next, self._open_next = self._open_next, None
+        if open_next is None:
+            return
+        epoch = Epoch(self.epoch.number + 1, needs_order=self.epoch.needs_order)
+        try:
+            self.successor = Feed(self._prefetcher, epoch, open_next, open_next, self._backlog)
+        except Exception:  # It will be raised again if the consumer does ask for that epoch.
+            return
+        self.successor._wake()

@@ -1,0 +1,198 @@
+"""The one concurrency mechanism: a window of chunks in flight, driven by whoever pulls."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import perf_counter
+from typing import TypeAlias
+
+from spdl_nodes.engine.chunk import CHUNK_SECONDS, Chunk, Sizer
+from spdl_nodes.engine.epoch import Scope
+from spdl_nodes.engine.errors import WorkerDied
+from spdl_nodes.engine.pool import Backend, Job
+from spdl_nodes.engine.work import Failed, Outcome, Task
+
+#: Input items, and the outputs for them.
+Result: TypeAlias = tuple[Chunk, Outcome]
+
+_NARROW, _WIDE = 2, 16
+# A chunk whose items turn out slow hands back the rest, to be spread over all workers.
+_OVERRUN_SECONDS = 0.1
+
+
+def run_inline(task: Task, chunks: Iterator[Chunk], sizer: Sizer, scope: Scope) -> Iterator[Result]:
+    """Run `task` on the calling thread."""
+    for chunk in chunks:
+        if not chunk:
+            yield chunk, Outcome([])
+        done = 0
+        while done < len(chunk):
+            scope.check()
+            outcome = task(chunk.items[done : done + sizer.size], sizer.target)
+            count = len(outcome.outputs)
+            sizer.record(count, outcome.seconds)
+            yield chunk[done : done + count], outcome
+            done += count
+
+
+@dataclass
+class Window:
+    """Runs `task` on `backend`, a bounded number of chunks ahead of the consumer."""
+
+    task: Task
+    backend: Backend
+    workers: int
+    sizer: Sizer
+    timeout: float | None = None
+
+    def run(self, chunks: Iterator[Chunk], scope: Scope, ordered: bool = True) -> Iterator[Result]:
+        flight = _Flight(self, self._pieces(chunks), ordered)
+        wake = partial(flight.finished.put, None)
+        scope.wakers.add(wake)
+        scope.wakers.add(flight.cancel)
+        try:
+            while (result := flight.next_result(scope)) is not None:
+                piece, outcome = result
+                count = len(outcome.outputs)
+                if count == len(piece):
+                    yield result
+                else:
+                    yield piece[:count], outcome
+                    yield from self.run(iter([piece[count:]]), scope, ordered)
+                del result, piece, outcome  # So that their memory can be reused during the wait.
+        finally:
+            scope.wakers -= {wake, flight.cancel}
+            flight.cancel()
+
+    def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        for chunk in chunks:
+            if len(chunk) <= self.sizer.size:
+                yield chunk
+                continue
+            done = 0
+            while done < len(chunk):
+                piece = chunk[done : done + self.sizer.size]
+                done += len(piece)
+                yield piece
+
+
+@dataclass(eq=False)
+class _Flight:
+    """The chunks that one stream has in a window."""
+
+    window: Window
+    pieces: Iterator[Chunk] | None
+    ordered: bool
+    finished: SimpleQueue[Job | None] = field(default_factory=SimpleQueue)
+    inputs: dict[Job, Chunk] = field(default_factory=dict)
+    running: set[Job] = field(default_factory=set)
+    #: In order of delivery: of submission if `ordered`, else of completion.
+    line: deque[Job] = field(default_factory=deque)
+    upstream_error: Exception | None = None
+    pull_seconds: float = 0.0
+    job_seconds: float = 0.0
+
+    def next_result(self, scope: Scope) -> Result | None:
+        while True:
+            scope.check()
+            while not self.finished.empty():
+                self._note(self.finished.get())
+            ready = bool(self.line) and self.line[0] not in self.running
+            if self.pieces is not None and self._should_pull(ready):
+                self._pull(self.pieces)
+            elif ready:
+                return self._deliver(self.line.popleft())
+            elif self.inputs:
+                self._wait()
+            elif self.upstream_error is not None:
+                raise self.upstream_error
+            else:
+                return None
+
+    def cancel(self) -> None:
+        for job in self.running.copy():
+            job.cancelled = True
+
+    def _should_pull(self, ready: bool) -> bool:
+        held, workers = len(self.inputs), self.window.workers
+        if ready and self.pull_seconds > CHUNK_SECONDS:
+            # The finished head goes first, unless running dry would cost more than the pull.
+            return held <= workers and self.pull_seconds < self.job_seconds
+        if held < _NARROW * workers:
+            return True
+        return not ready and len(self.running) < workers and held < _WIDE * workers
+
+    def _pull(self, pieces: Iterator[Chunk]) -> None:
+        started = perf_counter()
+        try:
+            piece = next(pieces)
+        except StopIteration:
+            self.pieces = None
+            return
+        except Exception as error:  # It takes its turn, after the items before it.
+            self.pieces, self.upstream_error = None, error
+            return
+        self.pull_seconds = perf_counter() - started
+        job = Job(self.window.task, piece.items, _OVERRUN_SECONDS, self.finished)
+        self.inputs[job] = piece
+        self.running.add(job)
+        if self.ordered:
+            self.line.append(job)
+        if piece:
+            self.window.backend.submit(job)
+        else:
+            job.finish(Outcome([]))
+        # A job that is quick beside the next pull should not have to wait for that pull.
+        patience = self.pull_seconds / 4
+        if self.pull_seconds > CHUNK_SECONDS and self.job_seconds < patience:
+            with suppress(Empty):
+                self._note(self.finished.get(timeout=patience))
+
+    def _note(self, job: Job | None) -> None:
+        if job is None or job not in self.running:
+            return
+        self.running.remove(job)
+        if not self.ordered:
+            self.line.append(job)
+        if isinstance(outcome := job.result, Outcome) and outcome.outputs:
+            self.job_seconds = outcome.seconds
+            self.window.sizer.record(len(outcome.outputs), outcome.seconds)
+
+    def _wait(self) -> None:
+        timeout = self.window.timeout
+        if timeout is None:
+            self._note(self.finished.get())
+            return
+        starts = {job: job.started for job in self.running if job.started is not None}
+        oldest = min(starts, key=starts.__getitem__, default=None)
+        left = timeout if oldest is None else starts[oldest] + timeout - perf_counter()
+        try:
+            self._note(self.finished.get(timeout=max(left, 0.0)))
+        except Empty:
+            if oldest is not None:
+                oldest.cancelled = True
+                self.window.backend.abandon(oldest)
+                self._note(oldest)
+
+    def _deliver(self, job: Job) -> Result:
+        piece, result, timeout = self.inputs.pop(job), job.result, self.window.timeout
+        if timeout is not None and (job.cancelled or getattr(result, "seconds", 0) > timeout):
+            error = TimeoutError(f"the call took longer than timeout={timeout} seconds")
+            failed = Failed(error, job.task.identify_key(piece.items[0]))
+            return piece, Outcome([failed], timeout, [0])
+        if isinstance(result, Outcome):
+            return piece, result
+        assert result is not None
+        # The whole job is lost: an exit, a dead worker, or something that could not be pickled.
+        offset = result.offset if isinstance(result, WorkerDied) else 0
+        raise JobLost(piece[offset : offset + 1], result)
+
+
+class JobLost(Exception):
+    """Carries a job's error up to the stage, which knows how to name itself and the item."""
+
+    def __init__(self, item: Chunk, error: BaseException) -> None:
+        self.item, self.error = item, error

@@ -1,0 +1,248 @@
+"""The loop that calls a user's function, wherever it runs.
+
+Sub-interpreters import this module, so it may not import NumPy or torch when loaded.
+"""
+
+import copy
+import random
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any, Literal, Protocol
+
+from spdl_nodes.engine.errors import describe, escaped_stop
+
+
+@dataclass
+class Failed:
+    """Stands in the outputs for an item that raised."""
+
+    error: BaseException
+    #: None if the item could not be read. That is the source's error: no stage may tolerate it.
+    item: str | None
+
+
+@dataclass
+class Outcome:
+    """Outputs for the first items of a task: fewer than all if it ran out of time, or failed."""
+
+    outputs: list[Any]
+    seconds: float = 0.0
+    #: Where `outputs` holds a `Failed`.
+    failed: list[int] = field(default_factory=list)
+
+
+class Task(Protocol):
+    def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
+        """Work on `keys` for about `seconds` at most, writing its place to `progress[0]`."""
+
+    def identify_key(self, key: Any) -> str:
+        """Describe an item that may never have been read."""
+
+
+class Reader(Protocol):
+    """Turns a key into its item. Streams carry keys for as long as they can, so workers read."""
+
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, key: Any) -> Any: ...
+
+
+@dataclass(eq=False)
+class Read:
+    """Reads one index of a map-style dataset."""
+
+    name: str
+    dataset: Any
+
+    def __call__(self, index: int) -> Any:
+        try:
+            return self.dataset[index]
+        except Exception as raised:
+            error = escaped_stop(raised)
+            error.add_note(f"Raised in stage {self.name!r}, reading index {index}.")
+            raise error from error.__cause__
+
+
+@dataclass
+class Drained:
+    """What a generator gave in a worker: its values, then its error if it had one."""
+
+    values: list[Any] = field(default_factory=list)
+    error: Exception | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self.values
+        if self.error is not None:
+            raise self.error
+
+
+@dataclass(eq=False)
+class Work:
+    """A `Task` that reads each key, if keys stand for items, and applies `function`.
+
+    `filter` outputs a tuple of no item or one, and `flat_map` an iterable. If `takes_seeds`, each
+    key comes as `(key, seed)`.
+    """
+
+    name: str
+    function: Callable[..., Any]
+    kind: Literal["map", "filter", "flat_map"] = "map"
+    read: Reader | None = None
+    key: Any = None
+    tolerated: Any = ()
+    passes_rng: bool = False
+    reseeds: bool = False
+    drains: bool = False
+
+    @property
+    def takes_seeds(self) -> bool:
+        return self.passes_rng or self.reseeds
+
+    def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
+        outputs: list[Any] = []
+        outcome = Outcome(outputs)
+        function, prepares = self.function, self.read is not None or self.takes_seeds
+        plain = self.kind == "map" and self.key is None and not self.passes_rng
+        seed = None
+        started = perf_counter()
+        deadline = started + seconds
+        for key in keys:
+            if progress is not None:
+                progress[0] = len(outputs)
+            item = key
+            if prepares:
+                try:
+                    item, seed = self.prepare(key)
+                except Exception as error:
+                    outcome.failed.append(len(outputs))
+                    outputs.append(Failed(error, None))
+                    break
+            try:
+                outputs.append(function(item) if plain else self._apply(item, seed))
+            except Exception as error:
+                outcome.failed.append(len(outputs))
+                outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
+                if not isinstance(failed.error, self.tolerated):
+                    break
+            if perf_counter() > deadline:
+                break
+        outcome.seconds = perf_counter() - started
+        return outcome
+
+    async def run_async(self, key: Any) -> Outcome:
+        started = perf_counter()
+        item, seed = self.prepare(key)
+        try:
+            value = self.function(*self._arguments(item, seed))
+            if not hasattr(value, "__aiter__"):
+                value = await value
+            if hasattr(value, "__aiter__") and self.kind == "flat_map":
+                value = await _drain_async(value)
+            return Outcome([self._output(item, value)], perf_counter() - started)
+        except Exception as error:
+            failed = Failed(escaped_stop(error), self.identify(key, item))
+            return Outcome([failed], perf_counter() - started, [0])
+
+    def prepare(self, key: Any) -> tuple[Any, int | None]:
+        key, seed = key if self.takes_seeds else (key, None)
+        if self.read is not None:
+            if self.reseeds:
+                reseed_globals(seed ^ 1)
+            key = self.read(key)
+        if self.reseeds:  # After the read, so that the function draws alike if it is not fused.
+            reseed_globals(seed)
+        return key, seed
+
+    def identify(self, key: Any, item: Any) -> str:
+        if isinstance(self.read, Read):
+            return f"{describe(item)} (index {key[0] if self.takes_seeds else key} of the source)"
+        return describe(item)
+
+    def identify_key(self, key: Any) -> str:
+        key = key[0] if self.takes_seeds else key
+        if isinstance(self.read, Fused):
+            return self.read.work.identify_key(key)
+        return f"index {key} of the source" if isinstance(self.read, Read) else describe(key)
+
+    def _apply(self, item: Any, seed: int | None) -> Any:
+        return self._output(item, self.function(*self._arguments(item, seed)))
+
+    def _arguments(self, item: Any, seed: int | None) -> tuple[Any, ...]:
+        value = item if self.key is None else item[self.key]
+        if not self.passes_rng:
+            return (value,)
+        from numpy.random import PCG64, Generator
+
+        return value, Generator(PCG64(seed))
+
+    def _output(self, item: Any, value: Any) -> Any:
+        if self.kind == "filter":
+            return (item,) if value else ()
+        if self.kind == "map":
+            return value if self.key is None else _with_field(item, self.key, value)
+        values = iter(value)
+        if self.key is not None:
+            values = (_with_field(item, self.key, each) for each in values)
+        return _drain(values) if self.drains else values
+
+
+@dataclass(eq=False)
+class Fused:
+    """A stage's work, done as the read of the next stage, which saves a trip between processes."""
+
+    name: str
+    work: Work
+
+    def __call__(self, key: Any) -> Any:
+        outcome = self.work([key], 0.0)
+        output = outcome.outputs[0]
+        if not outcome.failed:
+            return output
+        if output.item is not None:
+            output.error.add_note(f"Raised in stage {self.name!r}, on {output.item}.")
+        raise output.error
+
+
+def _with_field(item: Any, key: Any, value: Any) -> Any:
+    """Return a copy, since the source may hand out the same item again next epoch."""
+    if isinstance(item, tuple):
+        values = list(item)
+        values[key] = value
+        return getattr(item, "_make", tuple)(values)
+    if isinstance(item, Mapping) and not isinstance(item, dict):
+        return {**item, key: value}
+    result = item.clone() if hasattr(item, "clone") else copy.copy(item)
+    result[key] = value
+    return result
+
+
+def _drain(values: Iterable[Any]) -> Drained:
+    drained = Drained()
+    try:
+        drained.values.extend(values)
+    except Exception as error:
+        drained.error = error
+    return drained
+
+
+async def _drain_async(values: Any) -> Drained:
+    drained = Drained()
+    try:
+        async for value in values:
+            drained.values.append(value)
+    except Exception as error:
+        drained.error = error
+    return drained
+
+
+def reseed_globals(seed: int) -> None:
+    """Seed the global generators of a worker process, each with a stream of its own."""
+    import numpy as np
+
+    random.seed(seed)
+    np.random.seed([seed & 0xFFFFFFFF, seed >> 32, 1])
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)

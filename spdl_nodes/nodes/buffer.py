@@ -1,0 +1,73 @@
+"""`prefetch`: run everything upstream ahead of the consumer."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from spdl_nodes.engine.chunk import Chunk, Cursor
+from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.errors import one_of, whole_number
+from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.pool import Pool
+from spdl_nodes.engine.prefetch import Feed, Prefetcher
+from spdl_nodes.engine.run import Run
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.operation import Operation
+
+T = TypeVar("T", covariant=True)
+
+
+class Prefetch(Operation[T]):
+    _kind = "prefetch"
+    _transparent = True
+
+    def __init__(self, node: Node[T], depth: int, backend: str, across_epochs: bool) -> None:
+        super().__init__(node)
+        one_of("backend", backend, ("thread", "process"))
+        self._depth = whole_number("depth", depth, least=1)
+        self._backend, self._across_epochs = backend, across_epochs
+
+    def _label(self) -> str:
+        backend = "" if self._backend == "thread" else f", backend={self._backend!r}"
+        return f"prefetch({self._depth}{backend})"
+
+    def _runs_ahead(self) -> bool:
+        return self._across_epochs and super()._runs_ahead()
+
+    def _bind(self, run: Run) -> None:
+        # The thread runs the inline stages upstream, so a warning about it has to name them.
+        name = f"prefetch of {'.'.join(node._label() for node in self.input._walk())}"
+        self._prefetcher = Prefetcher(run, run.own(Pool(name, 1)), self._depth)
+        self._latest: Feed | None = None
+
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        whole = indices is None and not epoch.passes
+        feed = self._take_successor(epoch if whole and not cursor else None)
+        if feed is None:
+            open_next = partial(_open, self.input, {}, None)
+            feed = Feed(
+                self._prefetcher,
+                epoch,
+                partial(_open, self.input, cursor, indices),
+                open_next if whole and self._runs_ahead() else None,
+            )
+        self._latest = feed
+        return feed.deliver(epoch)
+
+    def _take_successor(self, wanted: Epoch | None) -> Feed | None:
+        """Return the feed that ran ahead, if it ran into the `wanted` epoch; else discard it."""
+        latest, self._latest = self._latest, None
+        if latest is None:
+            return None
+        latest.cancel()
+        ahead, latest.successor = latest.successor, None
+        if ahead is None or ahead.serves(wanted):
+            return ahead
+        ahead.cancel()
+        return None
+
+
+def _open(
+    node: Operation[Any], cursor: Cursor, indices: Indices | None, epoch: Epoch
+) -> Iterator[Chunk]:
+    return node._open(epoch, cursor, indices)

@@ -1,0 +1,246 @@
+"""Runs a graph for its root: epochs, state and the life cycle."""
+
+from __future__ import annotations
+
+import logging
+import os
+import warnings
+import weakref
+from collections import Counter, deque
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from spdl_nodes.engine.chunk import Tap
+from spdl_nodes.engine.epoch import Epoch, Failure
+from spdl_nodes.engine.errors import Cancelled
+from spdl_nodes.engine.run import Run, Stats
+from spdl_nodes.nodes import state
+from spdl_nodes.nodes.state import Identity, Place
+
+if TYPE_CHECKING:
+    from spdl_nodes.nodes.operation import Operation
+
+T = TypeVar("T", covariant=True)
+
+_log = logging.getLogger("spdl_nodes")
+_FAILURES_KEPT = 10_000
+# The garbage collector may run at any time, so it waits only for workers that are about to end.
+_COLLECTED_SECONDS = 0.5
+
+
+class Driver:
+    """Workers never refer to it, so they end when the root and its iterators are dropped."""
+
+    def __init__(self, graph: Operation[Any], place: Place | None = None) -> None:
+        self._graph = graph
+        self._start = place or Place()
+        self._pulled = False
+        self._loaded: dict[str, Any] | None = None  # A state from which nothing was pulled yet.
+        self._named_epoch: int | None = None
+        self._error: Exception | None = None
+        #: Iterators are numbered as they are made. Only the latest that was used is valid.
+        self.iterators = self.current_iterator = 0
+
+        self._run = Run()
+        self._plan: Operation[Any] | None = None
+        self._identity: Identity | None = None
+        self._epoch: Epoch | None = None
+        self._tap: Tap | None = None
+        self.ready: deque[Any] = deque()
+        self.failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
+        self._unreported: Counter[str] = Counter()
+        _DRIVERS.add(self)
+
+    def place(self) -> Place:
+        return self._start if self._tap is None else replace(self._start, cursor=self._tap.cursor())
+
+    def state(self) -> dict[str, Any]:
+        return state.save(self.place(), self._identity or self._graph._identify())
+
+    def load(self, saved: Any, may_roll: bool) -> None:
+        identity = self._graph._identify()
+        place = state.load(saved, identity)
+        named = not may_roll or (self._named_epoch == place.epoch and not self._pulled)
+        self._move(place)
+        self._loaded, self._named_epoch = dict(saved), place.epoch if named else None
+
+    def set_epoch(self, number: int) -> None:
+        place = self.place()
+        if self._loaded is None or place.epoch != number:
+            carried = self._graph._carry(place.cursor) if number >= place.epoch else {}
+            self._move(Place(number, carried))
+        self._named_epoch = number
+
+    def next_epoch_if_pulled(self) -> None:
+        if self._pulled:
+            self.set_epoch(self._start.epoch + 1)
+            self._named_epoch = None
+
+    def switch_iterator(self, number: int) -> None:
+        self.next_epoch_if_pulled()
+        self.current_iterator = number
+
+    def start(self) -> None:
+        """Open the stream that the next loop will read, with its workers."""
+        finished = self._start.finished
+        if self._pulled and finished:
+            self.next_epoch_if_pulled()
+        if self._tap is None and not self._start.finished:
+            self._open(eager=True)
+
+    def fetch(self) -> deque[Any]:
+        """Return the next items, or raise `StopIteration`. `self.ready` must be empty."""
+        if self._error is not None:
+            raise self._error
+        self._pulled = True
+        try:
+            tap = self._tap or self._open()
+            ready = tap.refill() if tap else None
+            if ready is None and self._rolls():
+                self.next_epoch_if_pulled()
+                return self.fetch()
+        except BaseException as error:
+            # After Ctrl-C the stream is reopened where it was. An error stands until repositioned.
+            self._drop_stream()
+            if isinstance(error, Cancelled):
+                raise RuntimeError("the graph was closed while it was being read") from None
+            if isinstance(error, Exception):
+                self._error = error
+            raise
+        self._loaded = None
+        if ready is None:
+            self._finish()
+            raise StopIteration
+        if self._epoch is not None and self._epoch.failures:
+            self._take_failures(self._epoch)
+        self.ready = ready
+        return ready
+
+    def close(self, timeout: float) -> None:
+        self._drop_stream()
+        self._plan = None
+        self.current_iterator = self.iterators = self.iterators + 1
+        if stuck := self._run.close(timeout):
+            warnings.warn(
+                f"abandoned the workers of {', '.join(map(repr, stuck))}, which were still in "
+                f"user code after {timeout} seconds; they will not block exit",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def stats(self) -> Stats:
+        return Stats(tuple(replace(stage) for stage in self._run.stats))
+
+    def _open(self, eager: bool = False) -> Tap | None:
+        if self._start.finished:
+            return None
+        identity = self._graph._identify()
+        if self._loaded is not None:  # The rank may not have been known when it was loaded.
+            state.load(self._loaded, identity)
+        if self._plan is None or not self._plan._is_current():
+            self._run.close(_COLLECTED_SECONDS)
+            self._run = Run()
+            weakref.finalize(self, self._run.close, _COLLECTED_SECONDS).atexit = False
+            self._plan = self._graph._plan(self._run)
+        self._identity = identity
+        self._epoch = Epoch(self._start.epoch, eager=eager, scope=self._run.scope())
+        self._tap = Tap(self._plan._open(self._epoch, self._start.cursor), self._start.cursor)
+        return self._tap
+
+    def _rolls(self) -> bool:
+        """Whether a loaded state that has nothing left moves on to the next epoch."""
+        if self._loaded is None or self._named_epoch is not None:
+            return False
+        return self._epoch is None or not self._epoch.others_go_on
+
+    def _finish(self) -> None:
+        self._drop_stream()
+        self._start = Place(self._start.epoch, self._graph._carry(self._start.cursor), True)
+        self._report_failures()
+
+    def _move(self, place: Place) -> None:
+        self._drop_stream()
+        self._report_failures()
+        self.failures.clear()
+        self._start, self._pulled, self._loaded, self._error = place, False, None, None
+
+    def _drop_stream(self) -> None:
+        self._start, self._tap, self._identity = self.place(), None, None
+        self.ready.clear()
+        epoch, self._epoch = self._epoch, None
+        if epoch is not None:
+            epoch.scope.cancel()
+            self._take_failures(epoch)
+
+    def _take_failures(self, epoch: Epoch) -> None:
+        for failure in epoch.failures:
+            self.failures.append(failure)
+            self._unreported[failure.stage] += 1
+            if self._unreported[failure.stage] == 1:
+                _log.warning(
+                    "stage %r tolerated a failure on %s: %r. node.failures() lists later ones.",
+                    *(failure.stage, failure.item, failure.error),
+                )
+        epoch.failures.clear()
+
+    def _report_failures(self) -> None:
+        for stage, count in self._unreported.items():
+            _log.warning("stage %r failed on %d items in epoch %d", stage, count, self._start.epoch)
+        self._unreported.clear()
+
+
+class EpochIterator(Generic[T]):
+    """One `for` loop over a graph. It takes effect at its first `next()`."""
+
+    __slots__ = ("__weakref__", "_driver", "_ended", "_number", "_ready")
+
+    def __init__(self, driver: Driver) -> None:
+        driver.iterators += 1
+        self._driver, self._number, self._ended = driver, driver.iterators, False
+        self._ready: deque[T] = deque()  # The driver empties it when the stream is dropped.
+
+    def __iter__(self) -> EpochIterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        if self._ready:
+            return self._ready.popleft()
+        driver = self._driver
+        if self._number != driver.current_iterator or self._ended:
+            self._take_over()
+        try:
+            self._ready = ready = driver.ready or driver.fetch()
+        except StopIteration:
+            self._ended = True
+            raise
+        item: T = ready.popleft()
+        return item
+
+    def _take_over(self) -> None:
+        if self._ended:
+            raise StopIteration
+        if self._number < self._driver.current_iterator:
+            raise RuntimeError(
+                "this iterator is no longer valid: the graph was closed, or a newer loop over it "
+                "has begun. For two loops at once, give each its own copy.copy(node)."
+            )
+        self._driver.switch_iterator(self._number)
+
+
+_DRIVERS: weakref.WeakSet[Driver] = weakref.WeakSet()
+
+
+def _forget_threads() -> None:
+    """A forked child has none of its parent's threads, so it opens its graphs anew."""
+    for driver in list(_DRIVERS):
+        _INHERITED.append((driver._plan, driver._tap, driver._epoch))
+        driver._start = driver.place()
+        driver._plan = driver._tap = driver._epoch = None
+        driver.ready.clear()
+
+
+# Finalising the parent's streams in the child could wait for a lock that nobody will release.
+_INHERITED: list[object] = []
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,286 @@
+"""The protocol of the built-in nodes. See docs/architecture.md."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
+from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.errors import describe, whole_number
+from spdl_nodes.engine.indices import IndexReader, Indices, is_endless
+from spdl_nodes.engine.run import Run, StageStats
+from spdl_nodes.engine.seeds import Ints
+from spdl_nodes.engine.window import run_inline
+from spdl_nodes.engine.work import Reader, Work
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.state import Identity, Tie
+
+T = TypeVar("T", covariant=True)
+
+#: Maps (passes, places) in a node's output to indices of its input. It must pickle.
+Mapping = Callable[[Ints, Ints], Ints]
+
+
+class Operation(Node[T]):
+    """An immutable description. `_plan` makes the copy that holds a run's pools and streams.
+
+    The defaults suit a node with one input that it passes on one-to-one.
+    """
+
+    #: The name of the chaining method.
+    _kind: str
+    #: A buffer or a transfer, which the fingerprint leaves out.
+    _transparent = False
+    #: It resumes by replaying some input, whose batches must therefore keep their size.
+    _replays = False
+    #: It keeps its inputs' cursors apart, as a list under "inputs" in its own entry.
+    _nests = False
+    #: It gives something else each epoch.
+    _draws = False
+    #: If set on a plan, `_stream` carries keys, and this turns a key into its item.
+    _read: Reader | None = None
+    _run: Run
+    _read_stats: StageStats | None
+
+    def __init__(self, *inputs: Node[Any]) -> None:
+        for node in inputs:
+            if not isinstance(node, Node):
+                raise TypeError(
+                    f"{self._kind} takes nodes, got {describe(node)}; wrap it in sn.source(...)"
+                )
+        self.inputs: tuple[Operation[Any], ...] = tuple(node._as_operation() for node in inputs)
+        self._kinds: Counter[str] = sum((node._kinds for node in self.inputs), Counter())
+        #: Its entry in a cursor, and the salt of its random draws.
+        self._key = f"{self._kind}{self._kinds[self._kind]}"
+        self._kinds[self._kind] += 1
+        #: Any item can be asked for by its index.
+        self._indexed = bool(self.inputs) and all(node._indexed for node in self.inputs)
+
+    @property
+    def input(self) -> Operation[Any]:
+        return self.inputs[0]
+
+    def __len__(self) -> int:
+        length = self._length()
+        if length is None or is_endless(length):
+            why = "never ends" if length else "depends on the data"
+            raise TypeError(f"this graph has no len(), because its length {why}")
+        return length
+
+    # What it is.
+
+    def _length(self) -> int | None:
+        return self.input._length()
+
+    def _arguments(self) -> dict[str, Any]:
+        """Return the arguments that the output depends on, for the fingerprint."""
+        return {}
+
+    def _label(self) -> str:
+        return _call_text(self._kind, self._arguments())
+
+    def _placement(self) -> tuple[int, int] | None:
+        """Return the rank and world size, if the graph is sharded at or above this node."""
+        return next(filter(None, (node._placement() for node in self.inputs)), None)
+
+    def _tie(self) -> Tie:
+        return max((node._tie() for node in self.inputs), default=Tie.NOTHING)
+
+    def _tied_to(self, tie: Tie) -> Tie:
+        return max(tie, Operation._tie(self)) if self._placement() else Tie.NOTHING
+
+    def _runs_ahead(self) -> bool:
+        """Whether an epoch may be begun early and thrown away."""
+        return all(node._runs_ahead() for node in self.inputs)
+
+    def _carry(self, cursor: Cursor) -> Cursor:
+        """Return the part of `cursor` that the next epoch starts from."""
+        if not self._nests:
+            return self.input._carry(cursor) if self.inputs else {}
+        pairs = zip(self.inputs, self._input_cursors(cursor), strict=True)
+        carried = [node._carry(part) for node, part in pairs]
+        return {self._key: {"inputs": carried}} if any(carried) else {}
+
+    # How it runs.
+
+    def _bind(self, run: Run) -> None:
+        """Make the run state of a plan, on the consumer's thread. Start no worker."""
+
+    def _is_current(self) -> bool:
+        """Whether what `_bind` found out about its surroundings still holds."""
+        return all(node._is_current() for node in self.inputs)
+
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        """Return the items after `cursor`, or those at `indices`. Do no work until pulled."""
+        raise NotImplementedError
+
+    # What the above give.
+
+    def _size(self) -> int:
+        """Return the length of an indexed node."""
+        length = self._length()
+        assert length is not None
+        return length
+
+    def _as_operation(self) -> Self:
+        return copy.copy(self)
+
+    def _plan(self, run: Run) -> Self:
+        plan = copy.copy(self)
+        plan.inputs = tuple(node._plan(run) for node in self.inputs)
+        plan._run, plan._read_stats = run, None
+        plan._bind(run)
+        return plan
+
+    def _open(
+        self, epoch: Epoch, cursor: Cursor, indices: Indices | None = None
+    ) -> Iterator[Chunk]:
+        """Like `_stream`, but with items in place of keys."""
+        chunks = self._stream(epoch, cursor, indices)
+        if self._read is None:
+            return chunks
+        return read_inline(self._read, chunks, epoch, self._reading_stats(self._read.name))
+
+    def _reading_stats(self, name: str) -> StageStats:
+        self._read_stats = self._read_stats or self._run.stage_stats(name, 0)
+        return self._read_stats
+
+    def _rebuilt(self, change: Callable[[Operation[Any]], Operation[Any]]) -> Operation[Any]:
+        """Return this graph with `change` applied to a copy of each node."""
+        twin = copy.copy(self)
+        twin.inputs = tuple(node._rebuilt(change) for node in self.inputs)
+        return change(twin)
+
+    def _walk(self) -> Iterator[Operation[Any]]:
+        for node in self.inputs:
+            yield from node._walk()
+        yield self
+
+    def _identify(self) -> Identity:
+        rank, world_size = self._placement() or (0, 1)
+        fingerprint = [node._fingerprint() for node in self._walk() if not node._transparent]
+        return Identity(fingerprint, self._tie(), rank, world_size)
+
+    def _fingerprint(self) -> str:
+        arguments = self._arguments()
+        if self._replays and (sizes := [s for node in self._walk() for s in node._batch_sizes()]):
+            arguments["batch_sizes"] = sizes
+        return _call_text(self._kind, arguments)
+
+    def _batch_sizes(self) -> list[int]:
+        return []
+
+    def _draw(self) -> list[str]:
+        if len(self.inputs) == 1:
+            return [*self.input._draw(), f".{self._label()}"]
+        lines = [self._label()]
+        for node in self.inputs:
+            first, *rest = node._draw()
+            lines += [f"  + {first}", *(f"    {line}" for line in rest)]
+        return lines
+
+    def _input_cursors(self, cursor: Cursor) -> list[Cursor]:
+        return list(cursor.get(self._key, {}).get("inputs", [{}] * len(self.inputs)))
+
+    def _renumbered(self, start: int, count: int) -> range:
+        """Return the positions of `count` items, from this rank's `start`-th."""
+        rank, world_size = self._placement() or (0, 1)
+        return range(start * world_size + rank, (start + count) * world_size + rank, world_size)
+
+    def _require_indexed(self, instead: str) -> None:
+        if not self.input._indexed:
+            raise TypeError(
+                f"{self._kind} needs an indexed input: a sequence or map-style dataset, followed "
+                f"only by order operations and one-to-one maps. Move it earlier, or {instead}."
+            )
+
+    def _require_steady(self, reason: str) -> None:
+        if changing := [node for node in self.input._walk() if node._draws]:
+            raise ValueError(
+                f"{self._kind} comes after {changing[0]._label()}, which changes with the epoch, "
+                f"so {reason}. Put .{self._kind}() before it."
+            )
+
+
+class Rearranging(Operation[T]):
+    """A node that, when indexed, only chooses which items of its input to ask for."""
+
+    def _bind(self, run: Run) -> None:
+        self._read = self.input._read
+
+    def _tie(self) -> Tie:
+        return self._tied_to(Tie.WORLD_SIZE if self._indexed else Tie.RANK)
+
+    def _mapping(self, epoch: Epoch) -> Mapping:
+        raise NotImplementedError
+
+    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
+        """Do the same to an input that is not indexed."""
+        raise NotImplementedError
+
+    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
+        return self._ask(epoch, cursor, indices, self._mapping(epoch))
+
+    def _ask(
+        self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: Mapping
+    ) -> Iterator[Chunk]:
+        step = partial(_split_passes, mapping, self._size())
+        return self.input._stream(epoch, cursor, Indices(indices, step))
+
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        if not self._indexed:
+            return self._over_stream(epoch, cursor)
+        saved = None
+        if indices is None:
+            start, size = cursor.get("index", 0), self._size()
+            indices, saved = Indices(range(start, size)), range(start + 1, size + 1)
+        chunks = self._gather(epoch, cursor, indices)
+        return label(chunks, indices, self._renumbered(0, 1), saved)
+
+
+def label(
+    chunks: Iterator[Chunk], indices: Indices, numbering: range, saved: range | None
+) -> Iterator[Chunk]:
+    """Give the items at `indices` their positions and, if `saved` is given, their cursors."""
+    reader, done = IndexReader(indices), 0
+    for chunk in chunks:
+        count = len(chunk)
+        positions = reader.take(count)
+        if numbering.step != 1:
+            positions = positions * numbering.step + numbering.start
+        chunk = Chunk(chunk.items, positions, chunk.cursors)
+        yield chunk if saved is None else chunk.saving("index", saved[done : done + count])
+        done += count
+        del chunk
+
+
+def checked_seed(seed: Any) -> int:
+    return whole_number("seed", seed, least=None)
+
+
+def _split_passes(mapping: Mapping, length: int, indices: Ints) -> Ints:
+    return mapping(*np.divmod(indices, length))
+
+
+def read_inline(
+    read: Reader, chunks: Iterator[Chunk], epoch: Epoch, stats: StageStats
+) -> Iterator[Chunk]:
+    for chunk, outcome in run_inline(Work(read.name, read), chunks, Sizer(), epoch.scope):
+        stats.items += len(chunk)
+        stats.seconds += outcome.seconds
+        if not outcome.failed:
+            yield chunk.holding(outcome.outputs)
+            continue
+        if len(chunk) > 1:
+            yield chunk.holding(outcome.outputs)[:-1]
+        raise outcome.outputs[-1].error
+
+
+def _call_text(name: str, arguments: dict[str, Any]) -> str:
+    return f"{name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"

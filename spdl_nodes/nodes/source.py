@@ -1,0 +1,160 @@
+"""`source`: a node over a Python object."""
+
+import inspect
+import os
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Set, Sized
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+from torch.utils.data import IterableDataset
+from torchdata.nodes import BaseNode
+
+from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, Sizer, timed_runs
+from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.errors import StateMismatch, describe
+from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.work import Read
+from spdl_nodes.nodes.claim import Claim
+from spdl_nodes.nodes.foreign import Foreign
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.operation import Operation, Rearranging, read_inline
+
+T = TypeVar("T", covariant=True)
+
+
+def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
+    """Start a graph from `obj`.
+
+    A sequence or map-style dataset is *indexed*: it shuffles globally and resumes by seeking, and
+    `obj[i]` runs in the workers of the first stage that has any. `thread_safe=False` keeps those
+    reads on one thread at a time.
+
+    An iterable, an async iterable or a generator function is a *stream*: it is started again each
+    epoch, and resumes by reading past the items already delivered. An iterator serves one epoch.
+    A torchdata node resumes from its own state.
+
+    >>> list(source([1, 2, 3]).map(lambda x: x * 10))
+    [10, 20, 30]
+    """
+    if isinstance(obj, Node):
+        return obj._as_operation()
+    if isinstance(obj, BaseNode):
+        return Foreign(obj)
+    if isinstance(obj, set | frozenset):  # Their order differs from one process to the next.
+        try:
+            obj = sorted(obj)
+        except TypeError:
+            raise TypeError("a set has no order to resume in; pass a list of its items") from None
+    keyed = isinstance(obj, IterableDataset | Mapping | Set)
+    if isinstance(obj, Sized) and hasattr(obj, "__getitem__") and not keyed:
+        return IndexedSource(obj, thread_safe)
+    if isinstance(obj, Iterable | AsyncIterable) or (callable(obj) and not inspect.isclass(obj)):
+        return StreamSource(obj)
+    hint = "for files, use sn.list_files or sn.image_folder"
+    raise TypeError(
+        "source takes a sequence, a dataset with __getitem__ and __len__, an iterable, a generator "
+        f"function or a torchdata node, got {describe(obj)}"
+        + (f"; {hint}" if isinstance(obj, os.PathLike) else "")
+    )
+
+
+class IndexedSource(Rearranging[T]):
+    _kind = "source"
+
+    def __init__(self, dataset: Any, thread_safe: bool = True) -> None:
+        super().__init__()
+        self._dataset, self._thread_safe, self._indexed = dataset, thread_safe, True
+
+    def _length(self) -> int:
+        return len(self._dataset)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"length": self._length()}
+
+    def _label(self) -> str:
+        return f"source({type(self._dataset).__name__} of {self._length()})"
+
+    def _bind(self, run: Run) -> None:
+        # Looking up a built-in sequence costs less than sending it to a worker.
+        self._is_plain = type(self._dataset) in (list, tuple, range)
+        self._reader = Read(self._label(), self._dataset)
+        self._read = self._reader if self._thread_safe and not self._is_plain else None
+
+    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
+        chunks = self._blocks(epoch, indices)
+        if self._is_plain or self._thread_safe:
+            return chunks
+        return read_inline(self._reader, chunks, epoch, self._reading_stats(self._label()))
+
+    def _blocks(self, epoch: Epoch, indices: Indices) -> Iterator[Chunk]:
+        dataset, length = self._dataset, self._length()
+        for block in indices:
+            epoch.scope.check()
+            places = block % length
+            if type(dataset) is range and max(abs(dataset.start), abs(dataset.stop)) < 2**62:
+                items = (places * np.int64(dataset.step) + dataset.start).tolist()
+            elif self._is_plain:
+                items = [dataset[place] for place in places.tolist()]
+            else:
+                items = places.tolist()
+            yield Chunk(items, block, Lazy(lambda _: {}, range(len(block))))
+
+
+class StreamSource(Operation[T]):
+    _kind = "source"
+
+    def __init__(self, stream: Iterable[T] | AsyncIterable[T] | Callable[[], Any]) -> None:
+        super().__init__()
+        self._source = stream
+        one_shot = hasattr(stream, "__next__") or hasattr(stream, "__anext__")
+        self._claim = Claim.on(stream) if one_shot else None
+
+    def _length(self) -> int | None:
+        try:
+            return len(self._source)  # type: ignore[arg-type]
+        except (TypeError, NotImplementedError):
+            return None
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"stream": True, "length": self._length()}
+
+    def _label(self) -> str:
+        return f"source({getattr(self._source, '__name__', type(self._source).__name__)})"
+
+    def _runs_ahead(self) -> bool:
+        return False
+
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        key, count = self._key, cursor.get(self._key, 0)
+        if self._claim is not None:
+            self._claim.use_up()
+        stats = self._reading_stats(self._label())
+        sizer = Sizer()
+        for run in timed_runs(self._items(epoch, count), sizer):
+            epoch.scope.check()
+            stats.items += len(run)
+            stats.seconds += sizer.last_seconds
+            places = range(count, count + len(run))
+            yield Chunk(run, places, Lazy(lambda place: {key: place + 1}, places))
+            count += len(run)
+
+    def _items(self, epoch: Epoch, skipped: int) -> Iterator[T]:
+        stream: Any = self._source
+        try:
+            if hasattr(stream, "set_epoch"):
+                stream.set_epoch(epoch.number)
+            if not isinstance(stream, Iterable | AsyncIterable):
+                stream = stream()
+            if not isinstance(stream, Iterable):
+                from spdl_nodes.engine.event_loop import iterate
+
+                stream = iterate(stream, self._run, epoch.scope)
+            items = iter(stream)
+            if skipped and not any(True for _ in islice(items, skipped - 1, skipped)):
+                raise StateMismatch(f"the stream ended before item {skipped}, where the state is")
+            yield from items
+        except Exception as error:
+            error.add_note(f"Raised in stage {self._label()!r}.")
+            raise

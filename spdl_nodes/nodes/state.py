@@ -1,0 +1,79 @@
+"""The stored form of a graph's state, and the checks that it fits. See docs/state.md."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import zip_longest
+from typing import Any
+
+from spdl_nodes.engine.chunk import Cursor
+from spdl_nodes.engine.errors import StateMismatch, describe
+
+VERSION = 1
+
+
+class Tie(IntEnum):
+    """What a graph's cursor is only good for."""
+
+    NOTHING = 0
+    WORLD_SIZE = 1
+    RANK = 2
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a state must agree with."""
+
+    fingerprint: list[str]
+    tie: Tie
+    rank: int
+    world_size: int
+
+
+@dataclass(frozen=True)
+class Place:
+    epoch: int = 0
+    cursor: Cursor = field(default_factory=dict)
+    #: The consumer has seen the end of the epoch.
+    finished: bool = False
+
+
+def save(place: Place, identity: Identity) -> dict[str, Any]:
+    tie = identity.tie if place.cursor else Tie.NOTHING
+    return {
+        "version": VERSION,
+        "fingerprint": list(identity.fingerprint),
+        "epoch": place.epoch,
+        "position": deepcopy(place.cursor),
+        "finished": place.finished,
+        "world_size": identity.world_size if tie >= Tie.WORLD_SIZE else None,
+        "rank": identity.rank if tie >= Tie.RANK else None,
+    }
+
+
+def load(state: Any, identity: Identity) -> Place:
+    keys = save(Place(), identity).keys()
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateMismatch(f"expected what a node's state_dict() returned, got {describe(state)}")
+    if state["version"] != VERSION:
+        raise StateMismatch(
+            f"the state has format version {state['version']!r}, and this release of spdl_nodes "
+            f"reads version {VERSION}; upgrade spdl_nodes"
+        )
+    if missing := keys - state.keys():
+        raise StateMismatch(f"the state lacks {sorted(missing)}; store all of state_dict()")
+    for saved, own in zip_longest(state["fingerprint"], identity.fingerprint, fillvalue="nothing"):
+        if saved != own:
+            raise StateMismatch(
+                f"the state was saved from another graph: it has {saved} where this one has {own}. "
+                f"Build the same graph, or start afresh with set_epoch({state['epoch']})."
+            )
+    for name, value in (("world_size", identity.world_size), ("rank", identity.rank)):
+        if state[name] not in (None, value):
+            raise StateMismatch(
+                f"the state was saved with {name} {state[name]}, and this is {name} {value}. "
+                "Only a graph that is indexed and one-to-one resumes on other ranks; for this one, "
+                "keep the world size and give each rank the state that it saved."
+            )
+    return Place(int(state["epoch"]), deepcopy(dict(state["position"])), bool(state["finished"]))

@@ -1,0 +1,175 @@
+"""Files in a local folder."""
+
+import heapq
+import os
+from array import array
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from spdl_nodes.io import File
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.source import IndexedSource
+
+_IMAGE_EXTENSIONS = (
+    ".jpg",
+    ".jpeg",
+    ".jpe",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".gif",
+    ".avif",
+    ".heic",
+    ".heif",
+    ".bmp",
+    ".ppm",
+    ".pgm",
+    ".tif",
+    ".tiff",
+)
+_LITTER = {
+    "__macosx",
+    "__pycache__",
+    "@eadir",
+    "$recycle.bin",
+    "lost+found",
+    "system volume information",
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "icon\r",
+}
+
+
+def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
+    """Return an indexed node of a `File` for each file under `root` that matches `pattern`.
+
+    A pattern without a slash, like `"*.wav"`, matches names at any depth. One with a slash matches
+    the path below `root`, where `**` stands for any number of folders. Letter case is ignored.
+    The order is sorted, and hidden files and system litter are left out.
+    """
+    folder = _existing_folder(root)
+    parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
+    parts = parts if "/" in pattern else ["**", *parts]
+    paths = _Paths(folder)
+    for path in _walk(folder, ""):
+        if _matches(path.lower().split(os.sep), parts):
+            paths.append(path)
+    if not paths:
+        raise FileNotFoundError(f"no file under {folder!r} matches {pattern!r}; check both")
+    return FileList(paths)
+
+
+def image_folder(root: str | os.PathLike[str]) -> "ImageFolder":
+    """Return an indexed node of `{"image": File, "label": int}` for `root/<class>/**/<image>`.
+
+    Classes are numbered by their sorted folder names, which `.classes` lists, and samples come in
+    torchvision's order. Hidden files and folders, and system litter, are left out.
+    """
+    folder = _existing_folder(root)
+    classes = [entry.name for entry in _visible(folder) if entry.is_dir()]
+    samples = _LabelledPaths(folder)
+    for label, name in enumerate(classes):
+        for path in _walk(folder, name):
+            if path.lower().endswith(_IMAGE_EXTENSIONS):
+                samples.append(path)
+                samples.labels.append(label)
+    if not samples:
+        raise FileNotFoundError(
+            f"found no images in the sub-folders of {folder!r}. image_folder expects one folder "
+            "for each class, like cat/1.jpg; for images without classes, use sn.list_files."
+        )
+    return ImageFolder(samples, classes)
+
+
+class _Paths:
+    """Paths in one buffer: a list of strings costs several times more, and again in each fork."""
+
+    def __init__(self, root: str) -> None:
+        self.root = os.path.join(root, "")
+        self._names, self._ends = bytearray(), array("q", [0])
+
+    def append(self, path: str) -> None:
+        self._names += os.fsencode(path)
+        self._ends.append(len(self._names))
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __getitem__(self, index: int) -> Any:
+        name = self._names[self._ends[index] : self._ends[index + 1]]
+        return File(self.root + os.fsdecode(bytes(name)))
+
+
+class _LabelledPaths(_Paths):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self.labels = array("i")
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        return {"image": super().__getitem__(index), "label": self.labels[index]}
+
+
+class FileList(IndexedSource[Any]):
+    def _label(self) -> str:
+        return f"list_files({self._dataset.root!r}, {self._length()} files)"
+
+
+class ImageFolder(IndexedSource[dict[str, Any]]):
+    """What `image_folder` returns."""
+
+    def __init__(self, samples: _LabelledPaths, classes: list[str]) -> None:
+        super().__init__(samples)
+        #: The class names, in the order of their labels.
+        self.classes = classes
+
+    def _label(self) -> str:
+        return f"image_folder({self._dataset.root!r}, {self._length()} images)"
+
+
+def _existing_folder(root: str | os.PathLike[str]) -> str:
+    # Absolute, so that a later chdir does not move the data.
+    folder = os.path.join(os.getcwd(), os.path.expanduser(root))
+    if not os.path.exists(folder):
+        raise FileNotFoundError(f"there is no folder {folder!r}; check the path")
+    if not os.path.isdir(folder):
+        raise NotADirectoryError(f"{folder!r} is a file; give the folder that holds the data")
+    return folder
+
+
+def _visible(folder: str) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as found:
+        visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _walk(root: str, start: str) -> Iterator[str]:
+    """Yield the files below `start`, relative to `root`, ordered by folder and then by name."""
+    pending: list[tuple[str, tuple[Any, ...]]] = [(start, (_identity(root),) if start else ())]
+    while pending:
+        # Always the least path, since "a b" sorts between "a" and "a/b".
+        folder, ancestors = heapq.heappop(pending)
+        path = os.path.join(root, folder)
+        if (identity := _identity(path)) in ancestors:  # A link back up the tree.
+            continue
+        prefix = os.path.join(folder, "")
+        for entry in _visible(path):
+            if entry.is_dir():
+                heapq.heappush(pending, (prefix + entry.name, (*ancestors, identity)))
+            elif entry.is_file() or not os.path.exists(entry):  # A broken link fails when read.
+                yield prefix + entry.name
+
+
+def _identity(path: str) -> tuple[int, int] | str:
+    status = os.stat(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+
+
+def _matches(names: list[str], parts: list[str]) -> bool:
+    if not parts or not names:
+        return not parts and not names
+    if parts[0] == "**":
+        rest = parts[1:] or ["*"]
+        return any(_matches(names[skipped:], rest) for skipped in range(len(names)))
+    return fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])
