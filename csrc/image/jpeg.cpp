@@ -2,130 +2,199 @@
 
 #include <algorithm>
 #include <csetjmp>
-#include <cstdio>
-
-// These two need <cstdio> first, and go in this order.
-#include <jpeglib.h>
-#include <jerror.h>
+#include <optional>
 
 #include "color.h"
+#include "jpeg_detail.h"
+#include "jpeg_huffman.h"
 #include "pipeline.h"
 
 #define STRINGIFY_TOKENS(tokens) #tokens
 #define STRINGIFY(macro) STRINGIFY_TOKENS(macro)
 
 namespace spdl_nodes::image {
+namespace {
+
+// Together these hold a reduced decode's mean error under one level; see docs/images.md.
+constexpr double kMinShrinkageLeft = 3;
+constexpr double kMaxDetail = 12;
+// At 1/8, libjpeg drops the coefficients that tell the detail.
+constexpr int kMaxReduction = 4;
+
+struct HuffmanDecoderGaveUp {};
+
+}  // namespace
 
 const char* libjpeg_version() { return STRINGIFY(LIBJPEG_TURBO_VERSION); }
 
-struct JpegSource::Library {
-  jpeg_decompress_struct info = {};
-  jpeg_error_mgr errors = {};
-  std::jmp_buf on_error;
-  size_t scan_bytes = 0;
+int jpeg_reduction(double shrinkage) {
+  if (!kHooksAreKnown) return 1;
+  int factor = kMaxReduction;
+  while (factor > 1 && shrinkage / factor < kMinShrinkageLeft) factor /= 2;
+  return factor;
+}
 
-  Library() {
-    info.err = jpeg_std_error(&errors);
-    info.client_data = this;
-    errors.error_exit = [](j_common_ptr common) {
-      std::longjmp(static_cast<Library*>(common->client_data)->on_error, 1);
-    };
+// One pass of libjpeg over a file.
+class JpegSource::Decompressor {
+ public:
+  explicit Decompressor(Bytes file) {
+    info_.err = jpeg_std_error(&errors_);
+    info_.client_data = this;
+    errors_.error_exit = [](j_common_ptr info) { std::longjmp(owner(info).escape_, kError); };
     // Warnings are damage that libjpeg works around. Pillow ignores them too.
-    errors.emit_message = [](j_common_ptr, int) {};
+    errors_.emit_message = [](j_common_ptr, int) {};
+    guard([&] {
+      jpeg_create_decompress(&info_);
+      jpeg_mem_src(&info_, file.data, file.size);
+      jpeg_read_header(&info_, TRUE);
+    });
+    // libjpeg-turbo 3 reads lossless files but cannot crop them. They have no quantisation table.
+    const bool lossless = !info_.quant_tbl_ptrs[info_.comp_info[0].quant_tbl_no % NUM_QUANT_TBLS];
+    if (info_.data_precision != 8 || lossless) throw ForeignFormat();
+    if (info_.jpeg_color_space == JCS_UNKNOWN) {
+      throw FormatError("the JPEG has " + std::to_string(info_.num_components) +
+                        " colour components; save it as grey, RGB or CMYK");
+    }
   }
-  ~Library() { jpeg_destroy_decompress(&info); }
 
-  // Turns libjpeg's errors into exceptions. `calls` must own nothing that has a destructor.
-  template <typename Calls>
-  __attribute__((noinline)) void guard(Calls calls) {
-    if (setjmp(on_error)) fail();
+  Size size() const { return {int(info_.image_width), int(info_.image_height)}; }
+
+  View decode(Rect rect, int reduction, bool own_huffman, Scratch& scratch) {
+    info_.scale_num = 1;
+    info_.scale_denom = reduction;
+    const int first_column = start(rect);
+    if (own_huffman && HuffmanDecoder::suits(info_)) {
+      hook_huffman(first_column, DCTSIZE / reduction, scratch);
+    }
+    if (reduction > 1) hook_detail_meters();
+
+    const View image =
+        scratch.take_image({int(info_.output_width), rect.height}, info_.output_components);
+    if (rect.y > 0) guard([&] { jpeg_skip_scanlines(&info_, rect.y); });
+    for (int y = 0; y < rect.height;) {
+      y += read_rows(image, y);
+      if (reduction > 1) check_detail(double(y) / rect.height);
+    }
+    const View wanted = image.crop({rect.x - first_column, 0, rect.width, rect.height});
+    if (info_.out_color_space == JCS_CMYK) inverted_cmyk_to_rgba(wanted);
+    return wanted;
+  }
+
+ private:
+  enum Escape { kError = 1, kGaveUp };
+
+  struct Info : jpeg_decompress_struct {
+    ~Info() { jpeg_destroy_decompress(this); }
+  };
+
+  static Decompressor& owner(auto* info) { return *static_cast<Decompressor*>(info->client_data); }
+
+  // Exceptions cannot cross libjpeg's frames, so they start here. `calls` must own nothing that has
+  // a destructor.
+  __attribute__((noinline)) void guard(auto calls) {
+    switch (setjmp(escape_)) {
+      case kError: throw_error();
+      case kGaveUp: throw HuffmanDecoderGaveUp();
+    }
     calls();
   }
 
-  [[noreturn]] void fail() {
-    switch (errors.msg_code) {
+  [[noreturn]] void throw_error() {
+    switch (errors_.msg_code) {
       case JERR_OUT_OF_MEMORY:
         throw std::bad_alloc();
-      case JERR_SOF_UNSUPPORTED:  // Lossless and 12-bit files: torchcodec's libjpeg may be newer.
+      case JERR_SOF_UNSUPPORTED:  // torchcodec's libjpeg may be newer.
       case JERR_BAD_PRECISION:
         throw ForeignFormat();
     }
     char message[JMSG_LENGTH_MAX];
-    errors.format_message(reinterpret_cast<j_common_ptr>(&info), message);
+    errors_.format_message(reinterpret_cast<j_common_ptr>(&info_), message);
     throw FormatError(std::string("the JPEG is damaged (") + message + "); replace or remove it");
   }
 
-  // The columns to decode so that those of `rect` equal a full decode's.
-  void widen(Rect rect, JDIMENSION& first, JDIMENSION& count) const {
+  // Starts to decode enough columns that those of `rect` equal a full decode's. Returns the first.
+  int start(Rect rect) {
     // Upsampling blends neighbouring chroma samples, and changes method if there are under three.
     // In an unfinished progressive file, smoothing looks two blocks to each side.
-    const int samples = info.progressive_mode ? 3 * DCTSIZE : 3;
-    const int margin = samples * info.max_h_samp_factor;
-    first = std::max(rect.x - margin, 0);
-    count = std::min<int>(rect.x + rect.width + margin, info.output_width) - first;
+    const int margin = (info_.progressive_mode ? 3 * DCTSIZE : 3) * info_.max_h_samp_factor;
+    JDIMENSION first = std::max(rect.x - margin, 0);
+    guard([&] {
+      jpeg_start_decompress(&info_);
+      JDIMENSION count = std::min<int>(rect.x + rect.width + margin, info_.output_width) - first;
+      jpeg_crop_scanline(&info_, &first, &count);
+    });
+    return first;
   }
+
+  // Reads some of the rows from `y` on, and returns how many.
+  int read_rows(View image, int y) {
+    JSAMPROW rows[2 * DCTSIZE];
+    const int wanted = std::min<int>(std::size(rows), image.height - y);
+    for (int i = 0; i < wanted; ++i) rows[i] = image.row(y + i);
+    int count = 0;
+    guard([&] {
+      count = jpeg_read_scanlines(&info_, rows, wanted);
+      if (count == 0) ERREXIT(&info_, JERR_TOO_LITTLE_DATA);
+    });
+    return count;
+  }
+
+  void hook_huffman(int first_column, int block_width, Scratch& scratch) {
+    const int mcu_width = block_width * (info_.num_components == 1 ? 1 : info_.max_h_samp_factor);
+    const int end_column = first_column + info_.output_width;
+    huffman_.emplace(info_, first_column / mcu_width, ceil_div(end_column, mcu_width), scratch);
+    auto& hook = *reinterpret_cast<EntropyHook*>(info_.entropy);
+    hook.decode_mcu = [](j_decompress_ptr info, JBLOCKROW* blocks) -> boolean {
+      if (!owner(info).huffman_->decode_mcu(blocks)) std::longjmp(owner(info).escape_, kGaveUp);
+      return TRUE;
+    };
+  }
+
+  // The verdict is due at the end, but a picture that starts far over the limit is not worth
+  // waiting for.
+  void check_detail(double fraction_done) const {
+    double detail = 0;
+    for (const DetailMeter& meter : meters_) detail += meter.detail();
+    if (detail * fraction_done > kMaxDetail * std::min(fraction_done + 0.2, 1.0)) {
+      throw TooMuchDetail();
+    }
+  }
+
+  void hook_detail_meters() {
+    auto& hook = *reinterpret_cast<InverseDctHook*>(info_.idct);
+    for (int i = 0; i < info_.num_components; ++i) {
+      meters_.emplace_back(info_.comp_info[i]);
+      inverse_dcts_[i] = hook.by_component[i];
+      hook.by_component[i] = [](j_decompress_ptr info, jpeg_component_info* component,
+                                JCOEFPTR block, JSAMPARRAY out, JDIMENSION column) {
+        Decompressor& self = owner(info);
+        const int index = component->component_index;
+        self.meters_[index].observe(block, column / block_side(*component));
+        self.inverse_dcts_[index](info, component, block, out, column);
+      };
+    }
+  }
+
+  jpeg_error_mgr errors_ = {};
+  Info info_ = {};
+  std::jmp_buf escape_;
+  std::optional<HuffmanDecoder> huffman_;
+  std::vector<DetailMeter> meters_;
+  InverseDct inverse_dcts_[MAX_COMPONENTS] = {};
 };
 
-JpegSource::JpegSource(Bytes file) : library_(std::make_unique<Library>()) {
-  jpeg_decompress_struct& info = library_->info;
-  library_->guard([&] {
-    jpeg_create_decompress(&info);
-    jpeg_mem_src(&info, file.data, file.size);
-    jpeg_read_header(&info, TRUE);
-  });
-  // libjpeg-turbo 3 reads lossless files, but cannot crop them. They have no quantisation tables.
-  const bool lossless = !info.quant_tbl_ptrs[info.comp_info[0].quant_tbl_no & 3];
-  if (info.data_precision != 8 || lossless) throw ForeignFormat();
-  if (info.jpeg_color_space == JCS_UNKNOWN) {
-    throw FormatError("the JPEG has " + std::to_string(info.num_components) +
-                      " colour components; save it as grey, RGB or CMYK");
-  }
-  library_->scan_bytes = info.src->bytes_in_buffer;
-}
+JpegSource::JpegSource(Bytes file)
+    : file_(file), unused_(std::make_unique<Decompressor>(file)), size_(unused_->size()) {}
 
 JpegSource::~JpegSource() = default;
 
-Size JpegSource::size() const {
-  return {int(library_->info.image_width), int(library_->info.image_height)};
-}
-
-int JpegSource::harmless_reduction(double shrinkage) const {
-  const char* g = getenv("GAP");
-  const double gap = g ? atof(g) : 4;
-  int factor = 1;
-  while (factor < 8 && 2 * factor * gap <= shrinkage) factor *= 2;
-  return factor;
-}
-
-void JpegSource::reduce(int factor) {
-  library_->info.scale_num = 1;
-  library_->info.scale_denom = factor;
-}
-
 View JpegSource::read(Rect rect, Scratch& scratch) {
-  jpeg_decompress_struct& info = library_->info;
-  JDIMENSION first_column = 0, columns = 0;
-  library_->guard([&] {
-    jpeg_start_decompress(&info);
-    library_->widen(rect, first_column, columns);
-    jpeg_crop_scanline(&info, &first_column, &columns);
-  });
-
-  const View image = scratch.take_image({int(columns), rect.height}, info.output_components);
-  JSAMPROW* rows = scratch.take<JSAMPROW>(rect.height);
-  for (int y = 0; y < rect.height; ++y) rows[y] = image.row(y);
-  library_->guard([&] {
-    if (rect.y > 0) jpeg_skip_scanlines(&info, rect.y);
-    for (int y = 0; y < rect.height;) {
-      const int count = jpeg_read_scanlines(&info, rows + y, rect.height - y);
-      if (count == 0) ERREXIT(&info, JERR_TOO_LITTLE_DATA);
-      y += count;
-    }
-  });
-
-  const View wanted = image.crop({rect.x - int(first_column), 0, rect.width, rect.height});
-  if (info.out_color_space == JCS_CMYK) inverted_cmyk_to_rgba(wanted);
-  return wanted;
+  try {
+    const auto first_try = unused_ ? std::move(unused_) : std::make_unique<Decompressor>(file_);
+    return first_try->decode(rect, reduction_, /*own_huffman=*/true, scratch);
+  } catch (const HuffmanDecoderGaveUp&) {
+    return Decompressor(file_).decode(rect, reduction_, /*own_huffman=*/false, scratch);
+  }
 }
 
 }  // namespace spdl_nodes::image

@@ -7,24 +7,33 @@
 
 namespace spdl_nodes::image {
 
+// A reduced decode would be too far from the full one.
+struct TooMuchDetail {};
+
+// The factor (1, 2 or 4) by which decoding may shrink an image ahead of a resize that shrinks it
+// `shrinkage` times.
+int jpeg_reduction(double shrinkage);
+
 class JpegSource final : public Source {
  public:
   // Reads the header. Throws ForeignFormat for a kind of JPEG that this build cannot decode.
   explicit JpegSource(Bytes file);
   ~JpegSource();
 
-  Size size() const;
-  // The factor (1, 2, 4 or 8) by which decoding may shrink the image, without visible effect on a
-  // resize that shrinks it `shrinkage` times.
-  int harmless_reduction(double shrinkage) const;
-  // Makes `read` address an image that is `factor` times smaller, rounded up.
-  void reduce(int factor);
+  Size size() const { return size_; }
+  // Makes `read` address an image that is `factor` times smaller, rounded up. Above 1, `read` may
+  // throw TooMuchDetail; it can then be called again.
+  void set_reduction(int factor) { reduction_ = factor; }
 
   View read(Rect rect, Scratch& scratch) override;
 
  private:
-  struct Library;
-  std::unique_ptr<Library> library_;
+  class Decompressor;
+
+  Bytes file_;
+  std::unique_ptr<Decompressor> unused_;  // The one that read the header.
+  Size size_;
+  int reduction_ = 1;
 };
 
 }  // namespace spdl_nodes::image

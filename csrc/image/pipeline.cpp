@@ -40,11 +40,14 @@ struct Job {
     [[maybe_unused]] const JpegOutline outline = outline_jpeg(file, pipeline.allow_truncated);
 #ifdef SPDL_NODES_LIBJPEG
     JpegSource source({file.data, outline.end});
-    Plan plan = make_plan(source.size(), pipeline.exif ? outline.orientation : 1);
-    const int factor = pipeline.reduced_scale ? source.harmless_reduction(plan.shrinkage()) : 1;
-    if (factor > 1) {
-      source.reduce(factor);
-      plan.reduce_source(factor);
+    const Plan plan = make_plan(source.size(), pipeline.exif ? outline.orientation : 1);
+    if (const int factor = jpeg_reduction(plan.shrinkage()); factor > 1 && pipeline.reduced_scale) {
+      try {
+        source.set_reduction(factor);
+        return write(plan.with_reduced_source(factor), source);
+      } catch (const TooMuchDetail&) {
+        source.set_reduction(1);
+      }
     }
     write(plan, source);
 #else

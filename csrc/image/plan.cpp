@@ -20,9 +20,7 @@ struct Span {
     length = new_length;
     return position / factor;
   }
-  Axis resized_to(int size) const {
-    return {cells(), size, double(offset) / factor, double(length) / factor, factor};
-  }
+  Axis resized_to(int size) const { return {length, size, factor, offset}; }
 };
 
 }  // namespace
@@ -52,11 +50,7 @@ void Plan::resize(int64_t width, int64_t height, Filter filter) {
       in.height > out.height && in.height - out.height > 2 * (in.width - out.width);
   checked_size(vertical_first ? in.width : out.width, vertical_first ? out.height : in.height,
                max_pixels_, "the half-resized image");
-  add(step::Resize{{in.width, out.width, 0, double(in.width)},
-                   {in.height, out.height, 0, double(in.height)},
-                   filter,
-                   vertical_first},
-      out);
+  add(step::Resize{{in.width, out.width}, {in.height, out.height}, filter, vertical_first}, out);
 }
 
 void Plan::orient(int orientation) {
@@ -80,14 +74,15 @@ double Plan::shrinkage() const {
   return 1;
 }
 
-void Plan::reduce_source(int factor) {
+Plan Plan::with_reduced_source(int factor) const {
+  Plan reduced = *this;
   Span across = {factor, 0, steps_.front().in.width}, down = {factor, 0, steps_.front().in.height};
-  for (Step& step : steps_) {
+  for (Step& step : reduced.steps_) {
     step.in = {across.cells(), down.cells()};
     if (auto* resize = std::get_if<step::Resize>(&step.action)) {
       resize->horizontal = across.resized_to(step.out.width);
       resize->vertical = down.resized_to(step.out.height);
-      return;
+      break;
     }
     if (auto* crop = std::get_if<step::Crop>(&step.action)) {
       *crop = {across.crop(crop->x, step.out.width), down.crop(crop->y, step.out.height)};
@@ -100,6 +95,7 @@ void Plan::reduce_source(int factor) {
     }
     step.out = {across.cells(), down.cells()};
   }
+  return reduced;
 }
 
 }  // namespace spdl_nodes::image

@@ -62,9 +62,9 @@ class Plan {
   // How many times the first step that computes pixels shrinks them, along the axis that it
   // shrinks least. 1 unless that step is a smooth, antialiased resize.
   double shrinkage() const;
-  // Rewrites the plan for a source whose pixels are means of `factor` x `factor` original ones.
-  // The factor must not exceed `shrinkage()`.
-  void reduce_source(int factor);
+  // The same plan for a source whose pixels are means of `factor` x `factor` original ones. The
+  // factor must not exceed `shrinkage()`.
+  Plan with_reduced_source(int factor) const;
 
  private:
   void add(decltype(Step::action) action, Size out);

@@ -8,7 +8,7 @@ namespace spdl_nodes::image {
 
 class Source {
  public:
-  // Called at most once. The result is only read, and may have any number of channels.
+  // Called once for each render. The result is only read, and may have any number of channels.
   virtual View read(Rect rect, Scratch& scratch) = 0;
 
  protected:

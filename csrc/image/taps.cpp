@@ -53,8 +53,8 @@ void set_weight(WeightPair* pairs, int index, double weight) {
 void fill_nearest(const Axis& axis, int first, int count, Window* windows) {
   static constexpr WeightPair kOne = {{1 << (kWeightBits - kLowBits), 0}, {0, 0}};
   // Pillow adds the step up, and the rounding errors of that sum decide ties.
-  const double step = axis.extent / axis.out_size;
-  double position = axis.start + step / 2;
+  const double step = double(axis.in_size) / axis.out_size;
+  double position = step / 2;
   for (int i = -first; i < count; ++i, position += step) {
     if (i >= 0) windows[i] = {std::min(static_cast<int>(position), axis.in_size - 1), 1, &kOne};
   }
@@ -62,7 +62,7 @@ void fill_nearest(const Axis& axis, int first, int count, Window* windows) {
 
 void fill_filtered(const Axis& axis, Filter filter, int first, int count, Window* windows,
                    Scratch& scratch) {
-  const double step = axis.extent / axis.out_size;
+  const double step = double(axis.in_size) / axis.out_size;
   const double width = filter.antialias ? std::max(step, 1.0) : 1.0;
   const double reach = radius(filter.interpolation) * width;
   const double inverse_width = 1 / width;
@@ -71,24 +71,24 @@ void fill_filtered(const Axis& axis, Filter filter, int first, int count, Window
   WeightPair* pairs = scratch.take<WeightPair>(size_t(most_pairs) * count);
 
   for (int i = 0; i < count; ++i, pairs += most_pairs) {
-    const double center = axis.start + (first + i + 0.5) * step;
+    const double center = (first + i + 0.5) * step;
     const int begin = static_cast<int>(std::floor(center - reach + 0.5));
     const int end = static_cast<int>(center + reach + 0.5);
-    const int low = std::max(begin, 0);
-    const int used = std::min(end, axis.in_size) - low;
-    const auto weight_at = [&](int x) {
-      return response(filter, (x - center + 0.5) * inverse_width);
-    };
-    for (int k = 0; k < used; ++k) weights[k] = weight_at(low + k);
-    if (!filter.antialias) {  // torch repeats the edge pixel, where Pillow drops the taps.
-      for (int x = begin; x < low; ++x) weights[0] += weight_at(x);
-      for (int x = low + used; x < end; ++x) weights[used - 1] += weight_at(x);
+    const int low = std::max(begin, 0), high = std::min(end, axis.in_size) - 1;
+    const int first_cell = axis.cell(low), used = axis.cell(high) - first_cell + 1;
+    std::fill_n(weights, used, 0.0);
+    for (int x = begin; x < end; ++x) {
+      // Outside the image Pillow drops the taps. Without antialiasing, torch repeats the edge.
+      const int inside = std::clamp(x, low, high);
+      if (x != inside && filter.antialias) continue;
+      const double offset = (x - center + 0.5) * inverse_width;
+      weights[axis.cell(inside) - first_cell] += response(filter, offset);
     }
     double total = 0;
     for (int k = 0; k < used; ++k) total += weights[k];
     for (int k = 0; k < used; ++k) set_weight(pairs, k, total == 0 ? 0 : weights[k] / total);
     if (used % 2) set_weight(pairs, used, 0);
-    windows[i] = {low, used, pairs};
+    windows[i] = {first_cell, used, pairs};
   }
 }
 

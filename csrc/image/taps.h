@@ -13,16 +13,15 @@ struct Filter {
   bool antialias = true;
 };
 
-// The stretch [start, start + extent) of `in_size` pixels becomes `out_size` pixels. The stretch is
-// the whole input, unless reduced-scale decoding has left partial pixels at its ends.
 struct Axis {
   int in_size = 0;
   int out_size = 0;
-  double start = 0;
-  double extent = 0;
-  int reduction = 1;  // Each input pixel is already the mean of this many.
+  // After reduced-scale decoding, input pixel x survives only in cell (x + offset) / reduction.
+  int reduction = 1;
+  int offset = 0;
 
-  bool is_identity() const { return in_size == out_size && extent == in_size; }
+  bool is_identity() const { return in_size == out_size; }
+  int cell(int x) const { return reduction == 1 ? x : (x + offset) / reduction; }
 };
 
 // Weights are fixed-point numbers with this many fraction bits. Any fewer and bicubic results
