@@ -1,0 +1,112 @@
+"""`spdl-nodes doctor`: what is active, and how to get what is not."""
+
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from importlib.metadata import version
+from typing import Literal
+
+from spdl_nodes import __version__
+
+REQUIRED_PACKAGES = ("torch", "torchdata", "torchcodec", "numpy", "fsspec", "tqdm")
+REBUILD = "run `make test` or `pip install .` in the source folder"
+
+
+@dataclass(frozen=True)
+class Finding:
+    #: "off" is an optional part that is absent; "broken" is a part that the package needs.
+    status: Literal["ok", "off", "broken"]
+    detail: str
+    fix: str = ""
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".strip().splitlines()[0]
+
+
+def _install(apt: str, dnf: str, pacman: str, brew: str) -> str:
+    if sys.platform == "darwin":
+        return f"brew install {brew}"
+    return f"apt install {apt}, dnf install {dnf} or pacman -S {pacman}"
+
+
+def _package(name: str) -> Finding:
+    try:
+        import_module(name)
+    except Exception as error:
+        return Finding("broken", _first_line(error), f"pip install --force-reinstall {name}")
+    return Finding("ok", version(name))
+
+
+def _native_images() -> Finding:
+    try:
+        from spdl_nodes.io._image import native_info
+
+        info = native_info()
+    except Exception as error:
+        return Finding("broken", _first_line(error), f"to build the native module, {REBUILD}")
+    return Finding("ok", f"{info['simd']} resize; images of up to {info['max_pixels']:,} pixels")
+
+
+def _jpeg() -> Finding:
+    from spdl_nodes.io._image import native_info
+
+    if libjpeg := native_info()["libjpeg"]:
+        return Finding("ok", f"libjpeg-turbo {libjpeg}; decodes only the crop")
+    headers = _install("libjpeg-dev", "libjpeg-turbo-devel", "libjpeg-turbo", "jpeg-turbo")
+    return Finding(
+        "off",
+        "built without libjpeg-turbo; torchcodec decodes whole images, which is slower",
+        f"{headers}; then {REBUILD}",
+    )
+
+
+def _ffmpeg() -> Finding:
+    import torchcodec
+
+    if major := torchcodec.ffmpeg_major_version:
+        return Finding("ok", f"version {major}")
+    return Finding(
+        "off",
+        "torchcodec found no FFmpeg libraries; audio and video need them, images do not",
+        _install("ffmpeg", "ffmpeg-free", "ffmpeg", "ffmpeg"),
+    )
+
+
+def _cuda() -> Finding:
+    import torch
+
+    if torch.cuda.is_available():
+        names = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+        return Finding("ok", f"CUDA {torch.version.cuda}: {', '.join(names)}")
+    if torch.version.cuda is None:
+        fix = "if this machine has an NVIDIA GPU, install a CUDA build of torch"
+        return Finding("off", "this torch was built without CUDA", fix)
+    fix = f"if this machine has an NVIDIA GPU, install a driver for CUDA {torch.version.cuda}"
+    return Finding("off", "torch sees no GPU", fix)
+
+
+def run_doctor() -> int:
+    """Print one line a part. Return 1 if a part that the package needs is broken."""
+    checks: dict[str, Callable[[], Finding]] = {
+        **{name: partial(_package, name) for name in REQUIRED_PACKAGES},
+        "native code": _native_images,
+        "JPEG": _jpeg,
+        "FFmpeg": _ffmpeg,
+        "CUDA": _cuda,
+    }
+    print(f"spdl_nodes {__version__}, Python {platform.python_version()}, {platform.platform()}")
+    broken = False
+    for name, check in checks.items():
+        try:
+            finding = check()
+        except Exception as error:
+            finding = Finding("broken", f"cannot be checked: {_first_line(error)}")
+        print(f"{finding.status:7}{name:13}{finding.detail}", flush=True)
+        if finding.fix:
+            print(f"{'':20}Fix: {finding.fix}", flush=True)
+        broken |= finding.status == "broken"
+    return int(broken)
