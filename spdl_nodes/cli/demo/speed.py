@@ -41,7 +41,7 @@ def images_per_second(loader: Iterable[Any]) -> float:
         # DataLoader's workers each finish a batch at about the same moment.
         return BATCH * sum(1 for _ in islice(batches, WORKERS))
 
-    for _ in range(3):  # Past start-up, and past whatever was prefetched during it.
+    for _ in range(2):  # Start-up is not timed.
         take_round()
     start, images = time.perf_counter(), 0
     while time.perf_counter() - start < TIMED_SECONDS and (taken := take_round()):

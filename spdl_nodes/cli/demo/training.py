@@ -1,6 +1,8 @@
 """A short training run that any processor can manage."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice, repeat
 from statistics import mean
 
@@ -32,6 +34,18 @@ def with_negatives(images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return torch.where(labels[:, None, None, None] == 1, 255 - images, images), labels
 
 
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """torch's threads spin while they wait for each other, which is slow on cores that are busy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@one_torch_thread()
 def train(samples: list[Sample], classes: int) -> None:
     """Train a classifier, and print how its loss moved."""
     task = f"{classes} classes apart" if classes > 1 else "an image from its negative"
