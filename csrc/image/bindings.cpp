@@ -101,7 +101,7 @@ Pipeline parse_pipeline(PyObject* tuple, Buffers& buffers) {
   checked(PyArg_ParseTuple(tuple, "ipppLO!O", &channels, &exif, &reduced_scale, &allow_truncated,
                            &max_pixels, &PyTuple_Type, &operations, &table));
   require(channels == 1 || channels == 3 || channels == 4, "channels must be 1, 3 or 4");
-  Pipeline pipeline = {channels, exif != 0, reduced_scale != 0, allow_truncated != 0, max_pixels, {}};
+  Pipeline pipeline = {channels, !!exif, !!reduced_scale, !!allow_truncated, max_pixels, {}};
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(operations); ++i) {
     pipeline.operations.push_back(parse_operation(PyTuple_GET_ITEM(operations, i)));
   }
@@ -215,7 +215,7 @@ PyObject* decode(PyObject* arguments) {
   if (samples[0].failure) return describe_failure(samples[0].failure);
 
   Output& output = samples[0].output;
-  const auto free_pixels = [](PyObject* capsule) { Free()(PyCapsule_GetPointer(capsule, nullptr)); };
+  const auto free_pixels = [](PyObject* owner) { Free()(PyCapsule_GetPointer(owner, nullptr)); };
   const Reference owner(checked(PyCapsule_New(output.data, nullptr, free_pixels)));
   return Py_BuildValue("ONii", owner.get(), PyLong_FromVoidPtr(output.owned.release()),
                        output.size.height, output.size.width);

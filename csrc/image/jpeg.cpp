@@ -16,10 +16,9 @@ namespace spdl_nodes::image {
 namespace {
 
 // Together these hold a reduced decode's mean error under one level; see docs/images.md.
-constexpr double kMinShrinkageLeft = 3;
+// There is no 1/8, as libjpeg would then drop the coefficients that tell the detail.
+constexpr double kShrinkageForHalf = 6, kShrinkageForQuarter = 16;
 constexpr double kMaxDetail = 12;
-// At 1/8, libjpeg drops the coefficients that tell the detail.
-constexpr int kMaxReduction = 4;
 
 struct HuffmanDecoderGaveUp {};
 
@@ -28,10 +27,8 @@ struct HuffmanDecoderGaveUp {};
 const char* libjpeg_version() { return STRINGIFY(LIBJPEG_TURBO_VERSION); }
 
 int jpeg_reduction(double shrinkage) {
-  if (!kHooksAreKnown) return 1;
-  int factor = kMaxReduction;
-  while (factor > 1 && shrinkage / factor < kMinShrinkageLeft) factor /= 2;
-  return factor;
+  if (!kHooksAreKnown || shrinkage < kShrinkageForHalf) return 1;
+  return shrinkage < kShrinkageForQuarter ? 2 : 4;
 }
 
 // One pass of libjpeg over a file.

@@ -1,44 +1,88 @@
 #include "kernels.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <cstring>
 
 namespace spdl_nodes::image {
 namespace {
 
-// Written in blocks of 16-bit products, so that the compiler vectorises it for any processor.
+// These loops have fixed lengths and 16-bit products, so that compilers vectorise them anywhere.
+
+template <int kBytes>
+void weigh_block(const uint8_t* first_row, ptrdiff_t stride, const Window& window, uint8_t* out) {
+  int32_t sums[kBytes];
+  std::fill_n(sums, kBytes, 1 << (kWeightBits - 1));
+  for (int k = 0; k < window.count; ++k) {
+    const uint8_t* row = first_row + k * stride;
+    const int16_t high = window.weights[k / 2].high[k % 2], low = window.weights[k / 2].low[k % 2];
+    for (int i = 0; i < kBytes; ++i) {
+      const int16_t value = row[i];
+      sums[i] += ((value * high) << kLowBits) + value * low;
+    }
+  }
+  for (int i = 0; i < kBytes; ++i) {
+    out[i] = std::clamp<int16_t>(int16_t(sums[i] >> kWeightBits), 0, 255);
+  }
+}
+
 void weigh_rows(View in, const Window* windows, View out) {
-  constexpr int kBlock = 256;
+  constexpr int kBlock = 32;
   for (int y = 0; y < out.height; ++y) {
-    const Window& window = windows[y];
-    for (int x = 0; x < out.row_bytes(); x += kBlock) {
-      const int bytes = std::min(kBlock, out.row_bytes() - x);
-      int32_t sums[kBlock];
-      std::fill_n(sums, bytes, 1 << (kWeightBits - 1));
-      for (int k = 0; k < window.count; ++k) {
-        const int16_t high = window.weights[k / 2].high[k % 2];
-        const int16_t low = window.weights[k / 2].low[k % 2];
-        const uint8_t* row = in.row(window.first + k) + x;
-        for (int i = 0; i < bytes; ++i) sums[i] += ((row[i] * high) << kLowBits) + row[i] * low;
-      }
-      uint8_t* row = out.row(y) + x;
-      for (int i = 0; i < bytes; ++i) row[i] = std::clamp(sums[i] >> kWeightBits, 0, 255);
+    const uint8_t* first_row = in.row(windows[y].first);
+    int x = 0;
+    for (; x + kBlock <= out.row_bytes(); x += kBlock) {
+      weigh_block<kBlock>(first_row + x, in.stride, windows[y], out.row(y) + x);
+    }
+    for (; x < out.row_bytes(); ++x) {
+      weigh_block<1>(first_row + x, in.stride, windows[y], out.row(y) + x);
     }
   }
 }
 
+constexpr int kTileColumns = 16;
+constexpr int kTileBytes = kTileColumns * kStripRows;
+
+// A perfect shuffle rotates the bits of each byte's index. One for each bit of the row number
+// therefore transposes the tile.
+template <int kShuffles>
+void transpose(const uint8_t* __restrict in, uint8_t* __restrict out) {
+  uint8_t next[kTileBytes];
+  uint8_t* shuffled = kShuffles == 1 ? out : next;
+  for (int i = 0; i < kTileBytes / 2; ++i) {
+    shuffled[2 * i] = in[i];
+    shuffled[2 * i + 1] = in[kTileBytes / 2 + i];
+  }
+  if constexpr (kShuffles > 1) transpose<kShuffles - 1>(next, out);
+}
+
 void rows_to_strip(View rows, uint8_t* strip) {
-  for (int y = 0; y < kStripRows; ++y) {
-    const uint8_t* row = rows.row(std::min(y, rows.height - 1));
-    for (int x = 0; x < rows.row_bytes(); ++x) strip[kStripRows * x + y] = row[x];
+  const auto row = [&](int y) { return rows.row(std::min(y, rows.height - 1)); };
+  int x = 0;
+  for (; x + kTileColumns <= rows.row_bytes(); x += kTileColumns) {
+    uint8_t tile[kTileBytes];
+    for (int y = 0; y < kStripRows; ++y) {
+      std::memcpy(tile + y * kTileColumns, row(y) + x, kTileColumns);
+    }
+    transpose<std::countr_zero(unsigned{kStripRows})>(tile, strip + kStripRows * x);
+  }
+  for (; x < rows.row_bytes(); ++x) {
+    for (int y = 0; y < kStripRows; ++y) strip[kStripRows * x + y] = row(y)[x];
   }
 }
 
 void strip_to_rows(const uint8_t* strip, View rows) {
-  for (int y = 0; y < rows.height; ++y) {
-    uint8_t* row = rows.row(y);
-    for (int x = 0; x < rows.row_bytes(); ++x) row[x] = strip[kStripRows * x + y];
+  int x = 0;
+  for (; x + kTileColumns <= rows.row_bytes(); x += kTileColumns) {
+    uint8_t tile[kTileBytes];
+    transpose<std::countr_zero(unsigned{kTileColumns})>(strip + kStripRows * x, tile);
+    for (int y = 0; y < rows.height; ++y) {
+      std::memcpy(rows.row(y) + x, tile + y * kTileColumns, kTileColumns);
+    }
+  }
+  for (; x < rows.row_bytes(); ++x) {
+    for (int y = 0; y < rows.height; ++y) rows.row(y)[x] = strip[kStripRows * x + y];
   }
 }
 

@@ -59,9 +59,9 @@ def decode_foreign(
 def _warn_if_built_without_libjpeg() -> None:
     if _native_image.LIBJPEG_VERSION is None and _slow_jpeg_warning.acquire(blocking=False):
         warnings.warn(
-            "spdl_nodes was built without libjpeg-turbo, so JPEGs decode at about half the speed. "
-            "Install its headers (Debian: libjpeg62-turbo-dev, Ubuntu: libjpeg-turbo8-dev, Fedora: "
-            "libjpeg-turbo-devel), then reinstall spdl_nodes.",
+            "spdl_nodes was built without libjpeg-turbo, so JPEGs decode at under half the speed. "
+            "Install its headers (apt: libjpeg-dev, dnf: libjpeg-turbo-devel), then reinstall "
+            "spdl_nodes.",
             RuntimeWarning,
             stacklevel=1,
         )

@@ -15,8 +15,8 @@ class Decode(ImageOperation):
     Args:
         mode: `"RGB"`, `"L"` (grey) or `"RGBA"`, as in Pillow's `convert`.
         exif: Turn the image upright by its EXIF orientation before any other operation.
-        reduced_scale: Let a JPEG that is about to shrink a lot be decoded at 1/2, 1/4 or 1/8 of its
-            size, which is faster and moves pixels by less than one level on average.
+        reduced_scale: Let a smooth JPEG that is about to shrink a lot be decoded at 1/2 or 1/4 of
+            its size, which is faster and moves pixels by less than one level on average.
         allow_truncated: Decode as much of a cut-off JPEG as there is.
         max_pixels: Refuse a larger image, or a larger result of any operation, before making it.
     """

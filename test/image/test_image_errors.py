@@ -50,6 +50,21 @@ def test_a_cut_off_file_fails_whatever_the_crop(format, options, tmp_path):
                 run(path, operation)
 
 
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "GIF", "AVIF", "BMP", "PPM", "TIFF"])
+@pytest.mark.filterwarnings("ignore")  # Pillow warns about some of the damage.
+def test_a_damaged_header_decodes_or_raises_format_error(format):
+    intact = np.frombuffer(encode(noise(20, 16).quantize(8).convert("RGB"), format), np.uint8)
+    rng, outcomes = np.random.default_rng(0), set()
+    for i in range(300):
+        data = intact.copy()
+        data[rng.integers(0, min(300, len(data)), i % 4)] = rng.integers(0, 256, i % 4)
+        try:
+            outcomes.add(run(data, V.Decode("RGBA", True, max_pixels=10**5), V.CenterCrop(4)).shape)
+        except sn.FormatError:
+            outcomes.add("refused")
+    assert outcomes == {(4, 4, 4), "refused"}
+
+
 def test_a_cut_off_jpeg_followed_by_another_fails():
     with pytest.raises(sn.FormatError, match="cut off"):
         decode_image(JPEG[: len(JPEG) // 2] + JPEG)

@@ -85,6 +85,13 @@ def test_damage_within_the_scan_gives_what_libjpeg_makes_of_it(options):
         assert_crops_equal_the_whole(data, whole, 2)
 
 
+@pytest.mark.parametrize("sampling", ["4:4:4", "4:2:0"])
+def test_a_crop_of_an_unfinished_progressive_file_equals_that_part_of_the_whole(sampling):
+    data, lenient = SAMPLINGS[sampling](progressive=True), V.Decode(allow_truncated=True)
+    for length in (500, 1200, len(data) // 2):
+        assert_crops_equal_the_whole(data[:length], run(data[:length], lenient), 50, lenient)
+
+
 def test_random_mutations_decode_or_raise_format_error():
     rng = np.random.default_rng(0)
     outcomes = set()
@@ -103,7 +110,22 @@ def test_random_mutations_decode_or_raise_format_error():
     assert outcomes == {(9, 9, 3), "refused"}
 
 
+def ripples(period, amplitude):
+    line = 128 + amplitude * np.sin(np.arange(803) * 2 * np.pi / period)
+    return Image.fromarray(np.tile(line.astype(np.uint8), (605, 1)))
+
+
+def captioned():
+    page = Image.new("RGB", (803, 605), "white")
+    page.paste(text(803, 80), (0, 520))
+    return page
+
+
 PICTURES = {
+    # These three have nearly the most detail that may be reduced.
+    "fine ripples": lambda: ripples(16, 35),
+    "wide ripples": lambda: ripples(40, 50),
+    "caption": captioned,
     "photo": lambda: photo(803, 605, grain=2),
     "grainy photo": lambda: photo(803, 605, grain=16),
     "noise": lambda: noise(803, 605),
@@ -123,7 +145,7 @@ PICTURES = {
 def test_reduced_scale_keeps_the_mean_error_under_one_level(name, quality):
     data = encode(PICTURES[name](), quality=quality)
     whole = np.asarray(pillow(data))
-    for size in (100, 75, 50, 20):
+    for size in (100, 50, 37, 20):
         for interpolation in ("bilinear", "bicubic", "lanczos", "hamming"):
             resize = V.Resize(size, interpolation)
             assert difference(run(data, resize), run(whole, resize)).mean() < 1, resize

@@ -94,5 +94,5 @@ def test_without_libjpeg_the_package_works_and_says_so_once(tmp_path):
     info, results, warnings = decode_elsewhere(jobs, tmp_path)
     assert info["libjpeg"] is None
     assert warnings.count("built without libjpeg-turbo") == 1
-    assert "libjpeg62-turbo-dev" in warnings
+    assert "libjpeg-dev" in warnings
     assert results == decode_elsewhere(jobs)[1]
