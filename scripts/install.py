@@ -43,7 +43,8 @@ def install_requirements(extras: list[str]) -> None:
         return
     print("Installing into .venv:", ", ".join(sorted(wanted - installed)), flush=True)
     # One call, so that pip picks a torch that torchvision accepts instead of installing two.
-    pip_install(*sorted(wanted))
+    # Progress matters only the first time, which is the one that downloads torch.
+    pip_install(*sorted(wanted), *(["--quiet"] if installed else []))
     REQUIREMENTS_STAMP.write_text("\n".join(sorted(wanted | installed)))
 
 
@@ -64,7 +65,7 @@ def build(missing: str) -> None:
         return
     print("Building spdl_nodes", flush=True)
     BUILD_STAMP.unlink(missing_ok=True)
-    pip_install("--no-build-isolation", "--no-deps", "--editable", str(ROOT))
+    pip_install("--quiet", "--no-build-isolation", "--no-deps", "--editable", str(ROOT))
     BUILD_STAMP.write_text(build_fingerprint(missing))
 
 
