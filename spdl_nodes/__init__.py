@@ -7,9 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spdl_nodes import io, vision
-    from spdl_nodes.engine.errors import StateMismatch
+    from spdl_nodes import io, testing, vision
+    from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
+    from spdl_nodes.engine.executors import PriorityExecutor
+    from spdl_nodes.engine.seeded import seeded
     from spdl_nodes.io import File, FormatError
+    from spdl_nodes.nodes.combine import concat, zip
+    from spdl_nodes.nodes.grouping import join
+    from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.source import source
     from spdl_nodes.sources.folder import image_folder, list_files
@@ -20,23 +25,38 @@ __all__ = [
     "File",
     "FormatError",
     "Node",
+    "PipelineFailure",
+    "PriorityExecutor",
     "StateMismatch",
+    "concat",
     "image_folder",
     "io",
+    "join",
     "list_files",
+    "merge",
+    "seeded",
     "source",
+    "testing",
     "vision",
+    "zip",
 ]
 
-_SUBMODULES = ("io", "vision")
+_SUBMODULES = ("io", "testing", "vision")
 _HOMES = {
     "File": "io",
     "FormatError": "io",
     "Node": "nodes.node",
+    "PipelineFailure": "engine.errors",
+    "PriorityExecutor": "engine.executors",
     "StateMismatch": "engine.errors",
+    "concat": "nodes.combine",
     "image_folder": "sources.folder",
+    "join": "nodes.grouping",
     "list_files": "sources.folder",
+    "merge": "nodes.merge",
+    "seeded": "engine.seeded",
     "source": "nodes.source",
+    "zip": "nodes.combine",
 }
 
 if not TYPE_CHECKING:  # Hidden from type checkers, so that they report a misspelt name.

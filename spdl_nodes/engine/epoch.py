@@ -45,7 +45,7 @@ class Epoch:
     #: Something downstream resumes by replaying items, so `ordered=False` must keep its order.
     needs_order: bool = False
     #: Start workers on opening, not at the first pull.
-    eager: bool = False
+    eager: bool = field(default=False, compare=False)
     scope: Scope = field(default_factory=Scope, compare=False)
     #: Stages append here; the consumer takes them away.
     failures: list[Failure] = field(default_factory=list, compare=False)
@@ -58,6 +58,11 @@ class Epoch:
         """Return the key of an operation's random draws. First passes draw as if unrepeated."""
         passes = self.passes if any(self.passes) else ()
         return make_key(seed, salt, self.number, *passes)
+
+    def take_failures(self) -> list[Failure]:
+        taken = self.failures.copy()
+        del self.failures[: len(taken)]
+        return taken
 
     def in_order(self) -> "Epoch":
         return replace(self, needs_order=True)

@@ -16,9 +16,6 @@ class PipelineFailure(ExceptionGroup[Exception]):
 class WorkerDied(RuntimeError):
     """A worker process ended in the middle of a task."""
 
-    #: The place in the task of the item that it was working on.
-    offset = 0
-
 
 class Cancelled(BaseException):
     """Unwinds a stream that nobody waits for any more. Users never see it."""

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import PipelineFailure
+from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Settings
 from spdl_nodes.engine.seeds import first_position
 from spdl_nodes.engine.stage import Stage
@@ -40,7 +41,8 @@ class Tally:
         `redraw(offset)` gives the output that replaces a failed one.
         """
         chunk = chunk.holding(outcome.outputs)
-        if not outcome.failed and not (self.failed and self.seen < _JUDGED_AFTER):
+        about_to_judge = bool(chunk) and self.failed and self.seen < _JUDGED_AFTER
+        if not outcome.failed and not about_to_judge:
             if self.tolerant:
                 failed, seen = self.failed, range(self.seen + 1, self.seen + len(chunk) + 1)
                 chunk = chunk.saving(self.key, Lazy(lambda count: [failed, count], seen))
@@ -75,7 +77,7 @@ class Tally:
         """Return the error with a note of its place, or raise it if the policy does not apply."""
         error = failed.error
         if failed.item is not None:
-            self._stage.locate(error, position, failed.item)
+            locate(error, self._stage.name, position, failed.item)
             if isinstance(error, self._settings.tolerated):
                 return error
         raise error

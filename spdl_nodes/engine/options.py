@@ -1,6 +1,8 @@
 """The options that every transform takes."""
 
 import os
+import platform
+import sys
 from collections.abc import Hashable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -60,8 +62,7 @@ class Settings:
         elif self.workers is not None:
             whole_number("workers", self.workers)
         if not isinstance(self.backend, Executor):
-            choices = ("thread", "process", "interpreter")
-            one_of("backend, if not a concurrent.futures.Executor,", self.backend, choices)
+            check_backend("backend, if not a concurrent.futures.Executor,", self.backend)
         if self.timeout is not None and not self.timeout > 0:
             raise ValueError(f"timeout must be above 0 seconds, or None, got {self.timeout!r}")
         one_of("on_error", self.on_error, ("raise", "skip", "replace"))
@@ -98,19 +99,30 @@ class Settings:
         """Whether workers get a function once and can hold any object, such as a dataset."""
         return self._kind() in ("thread", "process")
 
-    def _kind(self) -> Any:
+    def _kind(self) -> str:
         if not self.worker_count() or isinstance(self.backend, ThreadPoolExecutor):
             return "thread"
-        return getattr(self.backend, "_backend", self.backend)  # A PriorityExecutor says.
+        if isinstance(self.backend, str):
+            return self.backend
+        return str(getattr(self.backend, "_worker_kind", "executor"))  # A PriorityExecutor says.
 
     def worker_count(self) -> int:
         if self.workers is None and self.backend == "thread":
             return 0
         if self.workers in (None, "auto"):
-            return int(getattr(self.backend, "_max_workers", 0)) or _own_cpus()
+            return int(getattr(self.backend, "_max_workers", 0)) or own_cpus()
         return int(self.workers or 0)
 
 
-def _own_cpus() -> int:
+def check_backend(name: str, backend: Any) -> None:
+    one_of(name, backend, ("thread", "process", "interpreter"))
+    if backend == "interpreter" and sys.version_info < (3, 14):
+        raise ValueError(
+            f"backend='interpreter' needs Python 3.14, and this is {platform.python_version()}; "
+            "use backend='process'"
+        )
+
+
+def own_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, (cpus or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

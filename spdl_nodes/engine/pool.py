@@ -19,27 +19,39 @@ _EXIT_SECONDS = 1.0
 class Job:
     """One call of a task. Whoever finishes it puts it on `finished`."""
 
-    __slots__ = ("cancelled", "finished", "keys", "result", "seconds", "started", "task", "worker")
-
     def __init__(self, task: Task, keys: Any, seconds: float, finished: SimpleQueue[Any]) -> None:
         self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
         self.cancelled = False
         self.started: float | None = None
         self.worker: Any = None
+        #: Where in `keys` the worker was, if the whole job is lost.
+        self.offset = 0
+        self.future: Any = None
+        #: Set while the job runs somewhere that can stop it.
+        self.on_cancel: Callable[[], None] | None = None
         self.result: Outcome | BaseException | None = None
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        if (stop := self.on_cancel) is not None:
+            stop()
 
     def finish(self, result: Outcome | BaseException) -> None:
         self.result = result
-        self.finished.put(self)
+        finished = self.finished
+        del self.finished  # Or an abandoned result would wait for the cycle collector.
+        finished.put(self)
 
     def __call__(self, worker: "Worker") -> None:
         if self.cancelled:
             return
         self.worker = worker
         try:
-            self.finish(worker.run(self))
+            outcome = worker.run(self)
         except BaseException as error:
             self.finish(error)
+        else:
+            self.finish(outcome)
 
 
 class Backend(Protocol):
@@ -83,6 +95,18 @@ class SerialWorker(Worker):
             # `torch.set_num_threads` would also change the default for the trainer's threads.
             with suppress(AttributeError, OSError, TypeError):
                 ctypes.CDLL(None).omp_set_num_threads(1)
+
+
+def worker_class(backend: str) -> Callable[[], Worker]:
+    if backend == "process":
+        from spdl_nodes.engine.process import ProcessWorker
+
+        return ProcessWorker
+    if backend == "interpreter":
+        from spdl_nodes.engine.interpreter import InterpreterWorker
+
+        return InterpreterWorker
+    return SerialWorker
 
 
 class Pool:
@@ -156,7 +180,7 @@ class Pool:
                 del job
         finally:
             worker.close()
-            if worker.retired:
+            if worker.retired and not self._closed:
                 del self._threads[worker]
 
 

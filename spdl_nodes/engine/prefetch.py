@@ -11,6 +11,8 @@ from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.engine.run import Run
 
 Opener = Callable[[Epoch], Iterator[Chunk]]
+#: A chunk, an error, or None at the end.
+_Delivery = Chunk | BaseException | type[Cancelled] | None
 
 
 @dataclass
@@ -45,18 +47,22 @@ class Feed:
         open_next: Opener | None,
         earlier: _Backlog | None = None,
     ) -> None:
-        #: The next epoch's feed, once this epoch's stream has ended.
-        self.successor: Feed | None = None
+        self._successor: Feed | None = None
         self.epoch = replace(epoch, scope=prefetcher.run.scope(), failures=[])
         self._prefetcher, self._open_next = prefetcher, open_next
         self._chunks: Iterator[Chunk] | None = open_stream(self.epoch)
-        self._buffer: SimpleQueue[tuple[Chunk | BaseException | None, list[Failure]]]
+        self._buffer: SimpleQueue[tuple[_Delivery, list[Failure]]]
         self._buffer = SimpleQueue()
         self._backlog, self._earlier = _Backlog(), earlier or _Backlog()
-        self._filling = self._wanted = False
+        self._filling = self._wanted = self._cancelled = False
 
-    def serves(self, epoch: Epoch | None) -> bool:
-        return epoch is not None and replace(epoch, eager=False) == self.epoch
+    def hand_over(self, wanted: Epoch | None) -> "Feed | None":
+        """Return the feed that ran on from this one if it is for `wanted`; else discard it."""
+        ahead, self._successor, self._open_next = self._successor, None, None
+        if ahead is None or wanted == ahead.epoch:
+            return ahead
+        ahead.cancel()
+        return None
 
     def deliver(self, epoch: Epoch) -> Iterator[Chunk]:
         """Return the buffered stream, for a consumer in `epoch`."""
@@ -67,17 +73,18 @@ class Feed:
         return self._deliver(epoch)
 
     def cancel(self) -> None:
-        if self.epoch.scope.cancelled:
+        if self._cancelled:
             return
+        self._cancelled = True
         self.epoch.scope.cancel()
         self._backlog.taken = self._backlog.made
         self._buffer, abandoned = SimpleQueue(), self._buffer
         for buffer in (abandoned, self._buffer):
-            buffer.put((Cancelled(), []))
+            buffer.put((Cancelled, []))
         if self._chunks is not None and self._backlog.made:
             self._wake()  # The stream is closed on the thread that runs it.
-        elif self.successor is not None:
-            self.successor._wake()
+        elif (successor := self._successor) is not None:
+            successor._wake()
 
     def _deliver(self, epoch: Epoch) -> Iterator[Chunk]:
         backlog = self._backlog
@@ -95,7 +102,7 @@ class Feed:
                 backlog.taken += len(chunk.items)
                 # Waking a thread costs more than all the rest, so a deep buffer refills in runs.
                 if 4 * (backlog.made - backlog.taken) <= 3 * self._prefetcher.depth:
-                    (self.successor or self)._wake()
+                    (self._successor or self)._wake()
                 yield chunk
                 del chunk
         finally:
@@ -126,9 +133,11 @@ class Feed:
             self._run_ahead()
 
     def _pull(self, chunks: Iterator[Chunk]) -> None:
-        chunk: Chunk | BaseException | None
+        chunk: _Delivery
         try:
             chunk = next(chunks, None)
+        except Cancelled:  # Keeping it would keep the stream's frames, and the items in them.
+            chunk, self._open_next = Cancelled, None
         except BaseException as error:
             chunk, self._open_next = error, None
         if isinstance(chunk, Chunk):
@@ -137,9 +146,7 @@ class Feed:
             self._chunks = None
             if self._wanted:  # Before the consumer sees the end and asks for the next epoch.
                 self._run_ahead()
-        failures = self.epoch.failures.copy()
-        self.epoch.failures.clear()
-        self._buffer.put((chunk, failures))
+        self._buffer.put((chunk, self.epoch.take_failures()))
 
     def _run_ahead(self) -> None:
         open_next, self._open_next = self._open_next, None
@@ -147,7 +154,8 @@ class Feed:
             return
         epoch = Epoch(self.epoch.number + 1, needs_order=self.epoch.needs_order)
         try:
-            self.successor = Feed(self._prefetcher, epoch, open_next, open_next, self._backlog)
+            successor = Feed(self._prefetcher, epoch, open_next, open_next, self._backlog)
         except Exception:  # It will be raised again if the consumer does ask for that epoch.
             return
-        self.successor._wake()
+        self._successor = successor
+        successor._wake()

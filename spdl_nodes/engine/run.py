@@ -1,6 +1,7 @@
 """What a started graph owns, and the figures that it gathers."""
 
 import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
@@ -56,6 +57,7 @@ class Run:
         self.stats: list[StageStats] = []
         #: Resources that stages share, by kind.
         self.shared: dict[Any, Any] = {}
+        self.lock = threading.Lock()
         self._resources: list[Resource] = []
         self._scopes: WeakSet[Scope] = WeakSet()
         self._pid = os.getpid()

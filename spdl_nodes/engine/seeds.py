@@ -5,7 +5,7 @@ Users' saved states depend on every value computed here: a change is a change of
 
 from hashlib import blake2b
 from math import isqrt
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -59,9 +59,18 @@ def position_array(positions: Any) -> Ints:
     return np.array([first_position(position) for position in positions], np.int64)
 
 
-def sub_position(position: int, index: int) -> int:
+class Slotted(NamedTuple):
+    """A position inside a branch of `route`, with the input that the item descends from."""
+
+    position: Any
+    slot: int
+
+
+def child_position(position: Any, index: int) -> Any:
     """Return the position of the `index`-th item made from the one at `position`."""
-    mixed = (position + 1) * 0x9E3779B97F4A7C15 & 0xFFFFFFFFFFFFFFFF
+    if isinstance(position, Slotted):
+        return Slotted(child_position(position.position, index), position.slot)
+    mixed = (first_position(position) + 1) * 0x9E3779B97F4A7C15 & 0xFFFFFFFFFFFFFFFF
     return ((mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9 + index) & 0x7FFFFFFFFFFFFFFF
 
 

@@ -1,14 +1,13 @@
 """A task on its backend: the part of a transform that is the same for all of them."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from spdl_nodes.engine.backends import make_backend
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, MAX_CHUNK, Chunk, Sizer
 from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Settings
-from spdl_nodes.engine.pool import Backend, Pool, SerialWorker
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.seeds import first_position
 from spdl_nodes.engine.window import JobLost, Result, Window, run_inline
 from spdl_nodes.engine.work import Task
 
@@ -42,7 +41,7 @@ class Stage:
         self._window = None
         if workers:
             kind = settings.backend if settings.worker_count() else "thread"
-            backend = _backend(run, name, workers, "async" if is_async else kind, depth)
+            backend = make_backend(run, name, workers, "async" if is_async else kind, depth)
             self._window = Window(task, backend, workers, self._sizer, settings.timeout)
 
     def results(self, chunks: Iterator[Chunk], epoch: Epoch, ordered: bool) -> Iterator[Result]:
@@ -53,11 +52,6 @@ class Stage:
         if epoch.eager:
             self._window.backend.start()
         return self._counted(self._window.run(chunks, epoch.scope, ordered))
-
-    def locate(self, error: BaseException, position: Any, item: str) -> None:
-        """Add a note to `error` that says where it happened."""
-        place = first_position(position)
-        error.add_note(f"Raised in stage {self.name!r}, at position {place}, on {item}.")
 
     def _counted(self, results: Iterator[Result]) -> Iterator[Result]:
         stats = self.stats
@@ -71,11 +65,5 @@ class Stage:
         except JobLost as raised:
             lost = raised
         item = self._task.identify_key(lost.item.items[0])
-        self.locate(lost.error, lost.item.positions[0], item)
+        locate(lost.error, self.name, lost.item.positions[0], item)
         raise lost.error
-
-
-def _backend(run: Run, name: str, workers: int, kind: Any, depth: int) -> Backend:
-    if kind == "thread":
-        return run.own(Pool(name, workers, SerialWorker))
-    raise NotImplementedError(kind)

@@ -11,7 +11,6 @@ from typing import TypeAlias
 
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, Chunk, Sizer
 from spdl_nodes.engine.epoch import Scope
-from spdl_nodes.engine.errors import WorkerDied
 from spdl_nodes.engine.pool import Backend, Job
 from spdl_nodes.engine.work import Failed, Outcome, Task
 
@@ -114,7 +113,7 @@ class _Flight:
 
     def cancel(self) -> None:
         for job in self.running.copy():
-            job.cancelled = True
+            job.cancel()
 
     def _should_pull(self, ready: bool) -> bool:
         held, workers = len(self.inputs), self.window.workers
@@ -187,8 +186,7 @@ class _Flight:
             return piece, result
         assert result is not None
         # The whole job is lost: an exit, a dead worker, or something that could not be pickled.
-        offset = result.offset if isinstance(result, WorkerDied) else 0
-        raise JobLost(piece[offset : offset + 1], result)
+        raise JobLost(piece[job.offset : job.offset + 1], result)
 
 
 class JobLost(Exception):

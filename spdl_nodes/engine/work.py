@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any, Literal, Protocol
 
 from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.readers import Read, Reader
 
 
 @dataclass
@@ -39,31 +40,6 @@ class Task(Protocol):
 
     def identify_key(self, key: Any) -> str:
         """Describe an item that may never have been read."""
-
-
-class Reader(Protocol):
-    """Turns a key into its item. Streams carry keys for as long as they can, so workers read."""
-
-    @property
-    def name(self) -> str: ...
-
-    def __call__(self, key: Any) -> Any: ...
-
-
-@dataclass(eq=False)
-class Read:
-    """Reads one index of a map-style dataset."""
-
-    name: str
-    dataset: Any
-
-    def __call__(self, index: int) -> Any:
-        try:
-            return self.dataset[index]
-        except Exception as raised:
-            error = escaped_stop(raised)
-            error.add_note(f"Raised in stage {self.name!r}, reading index {index}.")
-            raise error from error.__cause__
 
 
 @dataclass
@@ -106,7 +82,7 @@ class Work:
         outcome = Outcome(outputs)
         function, prepares = self.function, self.read is not None or self.takes_seeds
         plain = self.kind == "map" and self.key is None and not self.passes_rng
-        seed = None
+        seed = 0
         started = perf_counter()
         deadline = started + seconds
         for key in keys:
@@ -146,8 +122,8 @@ class Work:
             failed = Failed(escaped_stop(error), self.identify(key, item))
             return Outcome([failed], perf_counter() - started, [0])
 
-    def prepare(self, key: Any) -> tuple[Any, int | None]:
-        key, seed = key if self.takes_seeds else (key, None)
+    def prepare(self, key: Any) -> tuple[Any, int]:
+        key, seed = key if self.takes_seeds else (key, 0)
         if self.read is not None:
             if self.reseeds:
                 reseed_globals(seed ^ 1)
@@ -167,10 +143,10 @@ class Work:
             return self.read.work.identify_key(key)
         return f"index {key} of the source" if isinstance(self.read, Read) else describe(key)
 
-    def _apply(self, item: Any, seed: int | None) -> Any:
+    def _apply(self, item: Any, seed: int) -> Any:
         return self._output(item, self.function(*self._arguments(item, seed)))
 
-    def _arguments(self, item: Any, seed: int | None) -> tuple[Any, ...]:
+    def _arguments(self, item: Any, seed: int) -> tuple[Any, ...]:
         value = item if self.key is None else item[self.key]
         if not self.passes_rng:
             return (value,)

@@ -1,7 +1,6 @@
 """`batch`: lists of consecutive items."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -9,8 +8,8 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.indices import Indices, is_endless
+from spdl_nodes.engine.readers import ReadEach
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.work import Reader
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 
@@ -43,20 +42,6 @@ class Batch(Operation[list[T]]):
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         chunks = self.input._stream(epoch, cursor, None)
         return batches(chunks, self._batch_size, self._drop_last)
-
-
-@dataclass(eq=False)
-class ReadEach:
-    """Reads a batch of keys."""
-
-    read: Reader
-
-    @property
-    def name(self) -> str:
-        return self.read.name
-
-    def __call__(self, key: list[Any]) -> list[Any]:
-        return [self.read(each) for each in key]
 
 
 def batches(chunks: Iterator[Chunk], size: int, drop_last: bool = False) -> Iterator[Chunk]:

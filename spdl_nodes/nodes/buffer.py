@@ -8,13 +8,15 @@ from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.indices import Indices
-from spdl_nodes.engine.pool import Pool
+from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.engine.prefetch import Feed, Prefetcher
 from spdl_nodes.engine.run import Run
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 
 T = TypeVar("T", covariant=True)
+
+_TRANSFERS = ("pin_memory", "to_device")
 
 
 class Prefetch(Operation[T]):
@@ -26,6 +28,12 @@ class Prefetch(Operation[T]):
         one_of("backend", backend, ("thread", "process"))
         self._depth = whole_number("depth", depth, least=1)
         self._backend, self._across_epochs = backend, across_epochs
+        transfers = [node for node in self.input._walk() if node._kind in _TRANSFERS]
+        if backend == "process" and transfers:
+            raise ValueError(
+                f"the effect of {transfers[0]._label()} would be lost on the way from the "
+                "subprocess; put it after prefetch(backend='process')"
+            )
 
     def _label(self) -> str:
         backend = "" if self._backend == "thread" else f", backend={self._backend!r}"
@@ -34,15 +42,23 @@ class Prefetch(Operation[T]):
     def _runs_ahead(self) -> bool:
         return self._across_epochs and super()._runs_ahead()
 
+    def _plan_input(self, node: Operation[Any], run: Run) -> Operation[Any]:
+        if self._backend == "thread":
+            return node._plan(run)
+        from spdl_nodes.nodes.remote import Remote
+
+        return Remote(node, run)
+
     def _bind(self, run: Run) -> None:
         # The thread runs the inline stages upstream, so a warning about it has to name them.
         name = f"prefetch of {'.'.join(node._label() for node in self.input._walk())}"
-        self._prefetcher = Prefetcher(run, run.own(Pool(name, 1)), self._depth)
+        worker = getattr(self.input, "worker", None) or Worker()
+        self._prefetcher = Prefetcher(run, run.own(Pool(name, 1, lambda: worker)), self._depth)
         self._latest: Feed | None = None
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         whole = indices is None and not epoch.passes
-        feed = self._take_successor(epoch if whole and not cursor else None)
+        feed = self._latest and self._latest.hand_over(epoch if whole and not cursor else None)
         if feed is None:
             open_next = partial(_open, self.input, {}, None)
             feed = Feed(
@@ -53,18 +69,6 @@ class Prefetch(Operation[T]):
             )
         self._latest = feed
         return feed.deliver(epoch)
-
-    def _take_successor(self, wanted: Epoch | None) -> Feed | None:
-        """Return the feed that ran ahead, if it ran into the `wanted` epoch; else discard it."""
-        latest, self._latest = self._latest, None
-        if latest is None:
-            return None
-        latest.cancel()
-        ahead, latest.successor = latest.successor, None
-        if ahead is None or ahead.serves(wanted):
-            return ahead
-        ahead.cancel()
-        return None
 
 
 def _open(

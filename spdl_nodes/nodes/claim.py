@@ -33,7 +33,7 @@ class Claim:
 
     def hold(self, run: Run) -> None:
         """Claim a node for as long as `run` is open."""
-        holder = self._holder and self._holder()
+        holder = self._holder() if self._holder else None
         if holder is not None and not holder.closed:
             raise RuntimeError(
                 f"this {type(self._subject).__name__} is in use by a running graph. Close that "

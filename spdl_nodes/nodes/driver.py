@@ -173,7 +173,7 @@ class Driver:
             self._take_failures(epoch)
 
     def _take_failures(self, epoch: Epoch) -> None:
-        for failure in epoch.failures:
+        for failure in epoch.take_failures():
             self.failures.append(failure)
             self._unreported[failure.stage] += 1
             if self._unreported[failure.stage] == 1:
@@ -181,7 +181,6 @@ class Driver:
                     "stage %r tolerated a failure on %s: %r. node.failures() lists later ones.",
                     *(failure.stage, failure.item, failure.error),
                 )
-        epoch.failures.clear()
 
     def _report_failures(self) -> None:
         for stage, count in self._unreported.items():

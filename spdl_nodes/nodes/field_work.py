@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.seeds import Hashes, hashes, make_key
-from spdl_nodes.engine.work import Failed, Outcome, Reader
+from spdl_nodes.engine.work import Failed, Outcome
 from spdl_nodes.io import File
 from spdl_nodes.io._image import decode_pixels, is_image
 from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation

@@ -14,12 +14,14 @@ from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, escaped_stop
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Options, Settings
+from spdl_nodes.engine.readers import ReadEach
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.seeds import first_position, hashes, position_array, sub_position
+from spdl_nodes.engine.seeds import child_position, hashes, position_array
 from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.window import Result
-from spdl_nodes.nodes.batch import Batch, ReadEach
+from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.field_work import Decoded, Field, FieldWork, Samples
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
@@ -139,7 +141,7 @@ class Fields(Staged[dict[str, Any]]):
             collated = self._work.collate(decoded, rows, batch.memory or self._memory(batch.size))
         except Exception as raised:
             error = escaped_stop(raised)
-            self._stage.locate(error, positions, f"a batch of {len(rows)}")
+            locate(error, self._name, positions, f"a batch of {len(rows)}")
             raise error from error.__cause__
         chunk = Chunk([collated], [positions], batch.cursors)
         return chunk.saving(tally.key, [[tally.failed, tally.seen]]) if tally.tolerant else chunk
@@ -164,7 +166,7 @@ def _options_among(arguments: dict[str, Any]) -> list[str]:
 
 def _member_positions(position: Any, size: int) -> Any:
     if isinstance(position, int | np.integer) or len(position) != size:
-        return [sub_position(first_position(position), index) for index in range(size)]
+        return [child_position(position, index) for index in range(size)]
     return position
 
 

@@ -224,7 +224,7 @@ class Input(BaseNode[Any]):
         return len(self._plan)
 
 
-def _swap_inputs(node: Node[Any], swap: Callable[[Node[Any]], Any]) -> None:
+def _swap_inputs(node: object, swap: Callable[[Node[Any]], Any]) -> None:
     for name, value in list(vars(node).items()):
         if isinstance(value, Node):
             setattr(node, name, swap(value))

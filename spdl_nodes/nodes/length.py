@@ -1,7 +1,6 @@
 """Operations that cut or extend an epoch: `take`, `skip`, `repeat` and their kin."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count as count_up
 from typing import Any, TypeVar
@@ -10,9 +9,9 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Lazy, Mark, chunked, e
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.indices import ENDLESS, Indices, is_endless
+from spdl_nodes.engine.readers import ReadSecond
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints, position_array
-from spdl_nodes.engine.work import Reader
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging
 from spdl_nodes.nodes.state import Tie
@@ -20,11 +19,11 @@ from spdl_nodes.nodes.state import Tie
 T = TypeVar("T", covariant=True)
 
 
-def _shifted(length: int, offset: int, passes: Ints, places: Ints) -> Ints:
+def shifted(length: int, offset: int, passes: Ints, places: Ints) -> Ints:
     return passes * length + offset + places
 
 
-class _Counted(Rearranging[T]):
+class Counted(Rearranging[T]):
     """An operation with one count for its argument."""
 
     _least = 0
@@ -37,7 +36,7 @@ class _Counted(Rearranging[T]):
         return {"n": self._count}
 
 
-class Take(_Counted[T]):
+class Take(Counted[T]):
     _kind = "take"
 
     def _length(self) -> int | None:
@@ -49,7 +48,7 @@ class Take(_Counted[T]):
         return super()._tie() if self._indexed else self.input._tie()
 
     def _mapping(self, epoch: Epoch) -> Mapping:
-        return partial(_shifted, self.input._size(), 0)
+        return partial(shifted, self.input._size(), 0)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         return self._take(self.input._stream(epoch, cursor, None), cursor.get(self._key, 0))
@@ -64,7 +63,7 @@ class Take(_Counted[T]):
             yield chunk.saving(self._key, counts)
 
 
-class Skip(_Counted[T]):
+class Skip(Counted[T]):
     _kind = "skip"
 
     def _length(self) -> int | None:
@@ -75,7 +74,7 @@ class Skip(_Counted[T]):
         return super()._tie() if self._indexed else self.input._tie()
 
     def _mapping(self, epoch: Epoch) -> Mapping:
-        return partial(_shifted, self.input._size(), self._count)
+        return partial(shifted, self.input._size(), self._count)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         left = 0 if self._key in cursor else self._count
@@ -123,7 +122,7 @@ class Repeat(Rearranging[T]):
         return {"times": self._times}
 
     def _mapping(self, epoch: Epoch) -> Mapping:
-        return partial(_shifted, self._size(), 0)
+        return partial(shifted, self._size(), 0)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         number, count = cursor.get(self._key, (0, 0))
@@ -138,7 +137,7 @@ def _pair(first: int, second: int) -> list[int]:
     return [first, second]
 
 
-class RepeatEach(_Counted[T]):
+class RepeatEach(Counted[T]):
     _kind = "repeat_each"
     _least = 1
 
@@ -171,60 +170,11 @@ def _each(length: int, copies: int, passes: Ints, places: Ints) -> Ints:
     return passes * length + places // copies
 
 
-class EpochLength(_Counted[T]):
-    """Epoch `e` is the items from `e * n` of the input's first epoch, repeated for ever."""
-
-    _kind = "epoch_length"
-    _least = 1
-    _draws = True
-
-    def _length(self) -> int:
-        return self._count
-
-    def _runs_ahead(self) -> bool:
-        return self._indexed and super()._runs_ahead()
-
-    def _carry(self, cursor: Cursor) -> Cursor:
-        return {self._key: cursor[self._key]} if self._key in cursor else {}
-
-    def _mapping(self, epoch: Epoch) -> Mapping:
-        size = self.input._size()
-        if not size:
-            raise ValueError(f"epoch_length cannot draw on this, which is empty:\n{self.input!r}")
-        return partial(_shifted, -(-(2**40) // size) * size, epoch.number * self._count)
-
-    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
-        return self._ask(replace(epoch, number=0), cursor, indices, self._mapping(epoch))
-
-    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
-        start, stop = epoch.number * self._count, (epoch.number + 1) * self._count
-        saved = cursor.get(self._key, {"pass": 0, "count": 0, "input": {}})
-        count = saved["count"]
-        if count >= stop:
-            return
-        first_epoch = replace(epoch, number=0)
-        for number, chunk in self._continued(first_epoch, saved):
-            counts = range(count, count + len(chunk))
-            cursor_at = partial(self._cursor, number, chunk.cursors, count)
-            whole = Chunk(chunk.items, self._renumbered(count, len(chunk)), Lazy(cursor_at, counts))
-            if part := whole[max(start - count, 0) : stop - count]:
-                yield part
-            count += len(chunk)
-            if count >= stop:
-                return
-
-    def _continued(self, epoch: Epoch, saved: dict[str, Any]) -> Iterator[tuple[int, Chunk]]:
-        return passes_over(self.input, epoch, saved["input"], saved["pass"], None)
-
-    def _cursor(self, number: int, cursors: Any, first: int, place: int) -> Cursor:
-        return {self._key: {"pass": number, "count": place + 1, "input": cursors[place - first]}}
-
-
 class Enumerate(Operation[tuple[int, T]]):
     _kind = "enumerate"
 
     def _bind(self, run: Run) -> None:
-        self._read = self.input._read and _ReadSecond(self.input._read)
+        self._read = self.input._read and ReadSecond(self.input._read)
 
     def _tie(self) -> Tie:
         return self.input._tie() if self._indexed else self._tied_to(Tie.RANK)
@@ -246,15 +196,3 @@ class Enumerate(Operation[tuple[int, T]]):
             pairs = list(zip(self._renumbered(count, len(chunk)), chunk.items, strict=True))
             yield chunk.holding(pairs).saving(self._key, range(count + 1, count + len(pairs) + 1))
             count += len(pairs)
-
-
-@dataclass(eq=False)
-class _ReadSecond:
-    read: Reader
-
-    @property
-    def name(self) -> str:
-        return self.read.name
-
-    def __call__(self, key: tuple[int, Any]) -> tuple[int, Any]:
-        return key[0], self.read(key[1])

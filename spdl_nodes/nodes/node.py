@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Sequence
+import os
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, Unpack, overload
 
+from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.options import Options
 from spdl_nodes.nodes.root import Root
 
@@ -12,6 +14,7 @@ if TYPE_CHECKING:
     import torch
     from numpy.random import Generator
 
+    from spdl_nodes.nodes.grouping import Aggregator
     from spdl_nodes.nodes.operation import Operation
 
 T = TypeVar("T", covariant=True)
@@ -184,7 +187,7 @@ class Node(Root[T]):
         >>> list(node), list(node)
         ([0, 1, 2], [3, 4, 0])
         """
-        from spdl_nodes.nodes.length import EpochLength
+        from spdl_nodes.nodes.epoch_length import EpochLength
 
         return EpochLength(self, n)
 
@@ -286,8 +289,11 @@ class Node(Root[T]):
         [[0, 1], [2]]
         """
         from spdl_nodes.nodes.batch import Batch
+        from spdl_nodes.nodes.grouping import BatchBy
 
-        return Batch(self, size, drop_last)
+        if by is None:
+            return Batch(self, size, drop_last)
+        return BatchBy(self, by, size, None, drop_last)
 
     def collate(
         self, fn: Callable[[Any], Any] | None = None, **options: Unpack[Options]
@@ -311,7 +317,89 @@ class Node(Root[T]):
 
         return Unbatch(self)
 
+    def aggregate(self, aggregator: Aggregator) -> Node[Any]:
+        """Give what `aggregator.accumulate(item)` returns, then what `.flush()` does, unless None.
+
+        Each epoch uses a fresh deep copy of `aggregator`. A resume replays the input from the last
+        output after which its attributes equalled the original's.
+        """
+        from spdl_nodes.nodes.grouping import Aggregate
+
+        return Aggregate(self, aggregator)
+
+    def group_by(self, key: Any, *, size: int | None = None, buffer: int = 10_000) -> Node[list[T]]:
+        """Give lists of the items with equal `key`, a function or the name of a field.
+
+        A group goes out when it has `size` items, when it is the oldest and over `buffer` items
+        are held, or at the epoch's end. So `buffer=1` groups only neighbours.
+
+        >>> list(sn.source(range(5)).group_by(lambda x: x % 2))
+        [[0, 2, 4], [1, 3]]
+        """
+        from spdl_nodes.nodes.grouping import GroupBy
+
+        return GroupBy(self, key, size, buffer)
+
+    def interleave(self, fn: Callable[[Any], Any], cycle: int = 2) -> Node[Any]:
+        """Open `fn(item)`, a node or anything `source` takes, and read `cycle` of them in turn.
+
+        >>> list(sn.source(["ab", "xyz"]).interleave(list))
+        ['a', 'x', 'b', 'y', 'z']
+        """
+        from spdl_nodes.nodes.interleave import Interleave
+
+        return Interleave(self, fn, cycle)
+
+    # Branch
+
+    def route(
+        self, router: Callable[[T], Any], branches: Mapping[Any, Callable[[Node[T]], Node[U]]]
+    ) -> Node[U]:
+        """Send each item through `branches[router(item)]`, and rejoin them in the input's order.
+
+        A branch holds only `map`, `random_map`, `filter`, `flat_map` and `route`.
+
+        >>> by_parity = {0: lambda even: even.map(str), 1: lambda odd: odd}
+        >>> list(sn.source(range(3)).route(lambda x: x % 2, by_parity))
+        ['0', 1, '2']
+        """
+        from spdl_nodes.nodes.route import Route
+
+        return Route(self, router, branches)
+
+    def fork(self, n: int, buffer: int = 10_000) -> tuple[Node[T], ...]:
+        """Return `n` nodes that, joined again in one graph, share one run of this one.
+
+        They get the same objects. One that falls over `buffer` items behind raises `BufferError`.
+
+        >>> first, second = sn.source([1, 2]).fork(2)
+        >>> list(sn.zip(first, second.map(str)))
+        [(1, '1'), (2, '2')]
+        """
+        from spdl_nodes.nodes.fork import Fork
+
+        token = object()
+        return tuple(Fork(self, token, buffer) for _ in range(whole_number("n", n, least=1)))
+
     # Buffer
+
+    def cache(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+        max_bytes: int | None = None,
+    ) -> Node[T]:
+        """Keep the items, in memory or in the folder `path`, and compute only those it lacks.
+
+        It stops growing at `max_bytes`. It cannot see that a function or a file has changed:
+        change `key` when one does.
+
+        >>> list(sn.source(range(3)).map(str).cache().take(2))
+        ['0', '1']
+        """
+        from spdl_nodes.nodes.cache import Cache
+
+        return Cache(self, path, key, max_bytes)
 
     def prefetch(
         self,

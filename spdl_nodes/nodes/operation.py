@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -14,10 +14,11 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.indices import IndexReader, Indices, is_endless
+from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.run import Run, StageStats
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.engine.window import run_inline
-from spdl_nodes.engine.work import Reader, Work
+from spdl_nodes.engine.work import Work
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.state import Identity, Tie
 
@@ -60,10 +61,10 @@ class Operation(Node[T]):
         self._key = f"{self._kind}{self._kinds[self._kind]}"
         self._kinds[self._kind] += 1
         #: Any item can be asked for by its index.
-        self._indexed = bool(self.inputs) and all(node._indexed for node in self.inputs)
+        self._indexed: bool = bool(self.inputs) and all(node._indexed for node in self.inputs)
 
     @property
-    def input(self) -> Operation[Any]:
+    def input(self) -> Operation[Any]:  # type: ignore[override]
         return self.inputs[0]
 
     def __len__(self) -> int:
@@ -109,6 +110,9 @@ class Operation(Node[T]):
 
     # How it runs.
 
+    def _plan_input(self, node: Operation[Any], run: Run) -> Operation[Any]:
+        return node._plan(run)
+
     def _bind(self, run: Run) -> None:
         """Make the run state of a plan, on the consumer's thread. Start no worker."""
 
@@ -133,7 +137,7 @@ class Operation(Node[T]):
 
     def _plan(self, run: Run) -> Self:
         plan = copy.copy(self)
-        plan.inputs = tuple(node._plan(run) for node in self.inputs)
+        plan.inputs = tuple(self._plan_input(node, run) for node in self.inputs)
         plan._run, plan._read_stats = run, None
         plan._bind(run)
         return plan
@@ -179,8 +183,12 @@ class Operation(Node[T]):
     def _draw(self) -> list[str]:
         if len(self.inputs) == 1:
             return [*self.input._draw(), f".{self._label()}"]
-        lines = [self._label()]
-        for node in self.inputs:
+        return [self._label(), *self._draw_list(self.inputs)]
+
+    @staticmethod
+    def _draw_list(nodes: Iterable[Operation[Any]]) -> list[str]:
+        lines = []
+        for node in nodes:
             first, *rest = node._draw()
             lines += [f"  + {first}", *(f"    {line}" for line in rest)]
         return lines
@@ -230,7 +238,7 @@ class Rearranging(Operation[T]):
     def _ask(
         self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: Mapping
     ) -> Iterator[Chunk]:
-        step = partial(_split_passes, mapping, self._size())
+        step = partial(split_passes, mapping, self._size())
         return self.input._stream(epoch, cursor, Indices(indices, step))
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
@@ -264,7 +272,7 @@ def checked_seed(seed: Any) -> int:
     return whole_number("seed", seed, least=None)
 
 
-def _split_passes(mapping: Mapping, length: int, indices: Ints) -> Ints:
+def split_passes(mapping: Mapping, length: int, indices: Ints) -> Ints:
     return mapping(*np.divmod(indices, length))
 
 

@@ -34,7 +34,7 @@ class Root(BaseNode[T]):
             if method is not inherited and not hasattr(method, "_when_running"):
                 setattr(cls, name, _when_running(method, inherited))
 
-    def __iter__(self) -> Iterator[T]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[T]:
         """Return an iterator over one epoch. It takes effect at its first `next()`."""
         return EpochIterator(self._driver)
 

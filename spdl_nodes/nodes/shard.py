@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from spdl_nodes.engine.chunk import Chunk, Cursor
+from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.indices import Indices, is_endless
@@ -90,11 +90,15 @@ class Shard(Rearranging[T]):
         total, start = self.input._size(), cursor.get("index", 0)
         left = max(total - start, 0)
         stop = start + self._share(left) * world_size
-        if left and self._tail == "exact":
-            epoch.others_go_on.append(True)
         positions = Indices(range(start + rank, stop, world_size))
         chunks = self.input._stream(epoch, cursor, Indices(positions, partial(_wrapped, total)))
-        return label(chunks, positions, range(1), range(start + world_size, stop + 1, world_size))
+        chunks = label(chunks, positions, range(1), range(start + world_size, stop + 1, world_size))
+        if self._tail != "exact" or stop >= total:
+            return chunks
+        # This rank is one item short. Only a state that it saved itself, at its end, rolls over.
+        if stop == start and cursor.get(self._key) != [rank, world_size]:
+            epoch.others_go_on.append(True)
+        return (_signed(chunk, self._key, stop, [rank, world_size]) for chunk in chunks)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         chunks = self.input._stream(epoch.in_order(), cursor, None)
@@ -139,6 +143,13 @@ def _find_placement(group: Any) -> tuple[int, int]:
             "of a job; correct or unset them, or give shard rank= and world_size="
         )
     return int(given[0]), int(given[1])
+
+
+def _signed(chunk: Chunk, key: str, stop: int, placement: list[int]) -> Chunk:
+    def sign(cursor: Cursor) -> Cursor:
+        return {**cursor, key: placement} if cursor["index"] == stop else cursor
+
+    return Chunk(chunk.items, chunk.positions, Lazy(sign, chunk.cursors))
 
 
 def _strided(total: int, rank: int, world_size: int, passes: Ints, places: Ints) -> Ints:

@@ -14,8 +14,8 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, Sizer, timed_runs
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.readers import Read
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.work import Read
 from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
 from spdl_nodes.nodes.node import Node
@@ -93,13 +93,17 @@ class IndexedSource(Rearranging[T]):
         for block in indices:
             epoch.scope.check()
             places = block % length
-            if type(dataset) is range and max(abs(dataset.start), abs(dataset.stop)) < 2**62:
+            if type(dataset) is range and _fits_int64(dataset):
                 items = (places * np.int64(dataset.step) + dataset.start).tolist()
             elif self._is_plain:
                 items = [dataset[place] for place in places.tolist()]
             else:
                 items = places.tolist()
             yield Chunk(items, block, Lazy(lambda _: {}, range(len(block))))
+
+
+def _fits_int64(numbers: range) -> bool:
+    return max(map(abs, (numbers.start, numbers.stop, numbers.step))) < 2**62
 
 
 class StreamSource(Operation[T]):
@@ -150,7 +154,7 @@ class StreamSource(Operation[T]):
             if not isinstance(stream, Iterable):
                 from spdl_nodes.engine.event_loop import iterate
 
-                stream = iterate(stream, self._run, epoch.scope)
+                stream = iterate(stream, self._run, self._label(), epoch.scope)
             items = iter(stream)
             if skipped and not any(True for _ in islice(items, skipped - 1, skipped)):
                 raise StateMismatch(f"the stream ended before item {skipped}, where the state is")

@@ -15,7 +15,7 @@ from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.options import Options, Settings
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.seeds import first_position, hashes, position_array, sub_position
+from spdl_nodes.engine.seeds import child_position, first_position, hashes, position_array
 from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
@@ -33,6 +33,7 @@ class Transform(Staged[T]):
     _seed = 0
     _salt: str | None = None
     _chunk_limit = MAX_CHUNK
+    _work: Work
 
     def __init__(self, node: Node[Any], function: Any, options: Options) -> None:
         if not callable(function) and not hasattr(function, "__getitem__"):
@@ -189,7 +190,7 @@ class FlatMap(Transform[T]):
         return _Expansion(self, self._tally(epoch, cursor), cursor).run(results)
 
     def _child_position(self, position: Any, index: int) -> Any:
-        return sub_position(first_position(position), index)
+        return child_position(position, index)
 
 
 class _Expansion:

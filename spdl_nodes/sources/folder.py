@@ -2,7 +2,6 @@
 
 import heapq
 import os
-from array import array
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from spdl_nodes.io import File
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
+from spdl_nodes.sources.paths import LabelledPaths, Paths
 
 _IMAGE_EXTENSIONS = (
     ".jpg",
@@ -52,7 +52,7 @@ def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
     folder = _existing_folder(root)
     parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
     parts = parts if "/" in pattern else ["**", *parts]
-    paths = _Paths(folder)
+    paths = Paths(folder)
     for path in _walk(folder, ""):
         if _matches(path.lower().split(os.sep), parts):
             paths.append(path)
@@ -69,7 +69,7 @@ def image_folder(root: str | os.PathLike[str]) -> "ImageFolder":
     """
     folder = _existing_folder(root)
     classes = [entry.name for entry in _visible(folder) if entry.is_dir()]
-    samples = _LabelledPaths(folder)
+    samples = LabelledPaths(folder)
     for label, name in enumerate(classes):
         for path in _walk(folder, name):
             if path.lower().endswith(_IMAGE_EXTENSIONS):
@@ -83,34 +83,6 @@ def image_folder(root: str | os.PathLike[str]) -> "ImageFolder":
     return ImageFolder(samples, classes)
 
 
-class _Paths:
-    """Paths in one buffer: a list of strings costs several times more, and again in each fork."""
-
-    def __init__(self, root: str) -> None:
-        self.root = os.path.join(root, "")
-        self._names, self._ends = bytearray(), array("q", [0])
-
-    def append(self, path: str) -> None:
-        self._names += os.fsencode(path)
-        self._ends.append(len(self._names))
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def __getitem__(self, index: int) -> Any:
-        name = self._names[self._ends[index] : self._ends[index + 1]]
-        return File(self.root + os.fsdecode(bytes(name)))
-
-
-class _LabelledPaths(_Paths):
-    def __init__(self, root: str) -> None:
-        super().__init__(root)
-        self.labels = array("i")
-
-    def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"image": super().__getitem__(index), "label": self.labels[index]}
-
-
 class FileList(IndexedSource[Any]):
     def _label(self) -> str:
         return f"list_files({self._dataset.root!r}, {self._length()} files)"
@@ -119,7 +91,7 @@ class FileList(IndexedSource[Any]):
 class ImageFolder(IndexedSource[dict[str, Any]]):
     """What `image_folder` returns."""
 
-    def __init__(self, samples: _LabelledPaths, classes: list[str]) -> None:
+    def __init__(self, samples: LabelledPaths, classes: list[str]) -> None:
         super().__init__(samples)
         #: The class names, in the order of their labels.
         self.classes = classes

@@ -1,0 +1,102 @@
+"""The main loop of a worker process. It imports torch only if the user's code does."""
+
+import ctypes
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+from spdl_nodes.engine import pickling
+from spdl_nodes.engine.channel import Channel
+from spdl_nodes.engine.shared_memory import Mapping
+from spdl_nodes.engine.work import Outcome
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Child:
+    """What the parent can call: each request is a function of this object and its arguments."""
+
+    def __init__(self, channel: Channel, progress: Any) -> None:
+        self._channel, self._progress = channel, progress
+        self.cargo: dict[int, Any] = {}
+
+    def unpack(self, token: int, payload: bytes, spans: list[range], segment: int | None) -> None:
+        buffers = []
+        if segment is not None:
+            mapping = self._channel.mapped.pop(segment)
+            memory = mapping.array(mapping.size)
+            buffers = [memory[span.start : span.stop] for span in spans]
+        self.cargo[token] = pickling.loads_from_parent(payload, buffers)
+
+    def forget(self, tokens: list[int]) -> None:
+        for token in tokens:
+            del self.cargo[token]
+
+    def run(self, token: int, keys: Any, seconds: float) -> Any:
+        return self.cargo[token](keys, seconds, self._progress)
+
+    def serve(self) -> None:
+        while True:
+            try:
+                request = self._channel.receive()
+            except ConnectionError:
+                return
+            except Exception as error:
+                self._reply(False, error)
+                continue
+            try:
+                reply = True, request[0](self, *request[1:])
+            except BaseException as error:
+                reply = False, error
+            del request  # The parent may reuse its memory once we answer.
+            self._reply(*reply)
+            del reply
+
+    def _reply(self, succeeded: bool, value: Any) -> None:
+        try:
+            self._channel.send((succeeded, value))
+        except ConnectionError:
+            os._exit(0)
+        except Exception as error:
+            error.add_note("The result could not be pickled, to be sent from the worker process.")
+            if isinstance(value, Outcome) and self._progress is not None:
+                self._progress[0] = next((n for n, o in enumerate(value.outputs) if _fails(o)), 0)
+            self._channel.send((False, error))
+
+
+def _fails(output: Any) -> bool:
+    try:
+        pickling.dumps(output)
+    except Exception:
+        return True
+    return False
+
+
+def _die_with(parent: int) -> None:
+    if sys.platform == "linux":  # The kernel does it, whatever this process is stuck in.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    else:
+        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _watch(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def main(parent: int, connection: int, progress_file: int) -> None:
+    _die_with(parent)
+    os.set_inheritable(connection, False)
+    progress = None
+    if progress_file >= 0:
+        progress = Mapping(progress_file, 8).array(8).data.cast("q")
+        os.close(progress_file)
+    Child(Channel(socket.socket(fileno=connection), in_child=True), progress).serve()
+    os._exit(0)

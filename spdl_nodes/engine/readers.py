@@ -1,0 +1,79 @@
+"""Readers turn keys into items. Streams carry keys for as long as they can, so that workers read.
+
+Workers import this module, so it may not import NumPy or torch when loaded.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from spdl_nodes.engine.errors import escaped_stop
+
+
+class Reader(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def __call__(self, key: Any, /) -> Any: ...
+
+
+@dataclass(eq=False)
+class Read:
+    """Reads one index of a map-style dataset."""
+
+    name: str
+    dataset: Any
+
+    def __call__(self, index: int) -> Any:
+        try:
+            return self.dataset[index]
+        except Exception as raised:
+            error = escaped_stop(raised)
+            error.add_note(f"Raised in stage {self.name!r}, reading index {index}.")
+            if error is raised:
+                raise
+            raise error from raised
+
+
+@dataclass(eq=False)
+class _Wrapping:
+    read: Reader
+
+    @property
+    def name(self) -> str:
+        return self.read.name
+
+
+class ReadEach(_Wrapping):
+    """Reads a batch of keys."""
+
+    def __call__(self, keys: list[Any]) -> list[Any]:
+        return [self.read(key) for key in keys]
+
+
+class ReadSecond(_Wrapping):
+    """Reads a numbered key."""
+
+    def __call__(self, pair: tuple[int, Any]) -> tuple[int, Any]:
+        return pair[0], self.read(pair[1])
+
+
+@dataclass(eq=False)
+class ReadFrom:
+    """Reads a key that comes with the number of its input."""
+
+    reads: list[Reader | None]
+
+    @property
+    def name(self) -> str:
+        return " + ".join(read.name for read in self.reads if read)
+
+    def __call__(self, pair: tuple[int, Any]) -> Any:
+        read = self.reads[pair[0]]
+        return pair[1] if read is None else read(pair[1])
+
+
+class ReadTogether(ReadFrom):
+    """Reads a key from each input."""
+
+    def __call__(self, keys: tuple[Any, ...]) -> Any:
+        return tuple(map(super().__call__, enumerate(keys)))

@@ -1,0 +1,60 @@
+"""Functions and datasets on their way to workers that do not share our memory.
+
+Sub-interpreters import this module, so it may not import NumPy or torch when loaded.
+"""
+
+import threading
+import uuid
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from spdl_nodes.engine import pickling
+
+P = TypeVar("P")
+
+_KEPT_BY_A_WORKER = 16
+
+
+def pack(cargo: Any, on_buffer: pickling.OnBuffer | None = None) -> bytes:
+    try:
+        return pickling.dumps(cargo, on_buffer)
+    except Exception as error:
+        error.add_note(
+            "This stage's function or data could not be pickled for its workers. Open files, "
+            "locks and connections inside the function, or use backend='thread'."
+        )
+        raise
+
+
+_packing = threading.Lock()
+_packed: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+
+def once(cargo: Any, prepare: Callable[[Any], P]) -> P:
+    """Return `prepare(cargo)`, computed once for all the workers of a stage."""
+    with _packing:
+        if cargo not in _packed:
+            _packed[cargo] = prepare(cargo)
+        prepared: P = _packed[cargo]
+        return prepared
+
+
+def as_bytes(task: Any) -> tuple[str, bytes]:
+    return uuid.uuid4().hex, pack(task)
+
+
+_unpacked: OrderedDict[str, Any] = OrderedDict()
+
+
+def run_packed(token: str, task: bytes, keys: bytes, seconds: float, nonce: str = "") -> bytes:
+    """Run a task in a sub-interpreter, or in a worker of somebody else's executor.
+
+    `nonce` keeps an executor that caches equal calls from doing so.
+    """
+    unpacked = _unpacked.pop(token, None) or pickling.loads_from_parent(task)
+    _unpacked[token] = unpacked
+    while len(_unpacked) > _KEPT_BY_A_WORKER:
+        _unpacked.popitem(last=False)
+    return pickling.dumps(unpacked(pickling.loads_from_parent(keys), seconds), for_parent=True)

@@ -1,0 +1,145 @@
+"""`cache`: compute each item once."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import count as count_up
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries, marked
+from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.errors import describe, whole_number
+from spdl_nodes.engine.indices import Indices, is_endless
+from spdl_nodes.engine.notes import call_user
+from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.seeds import Ints
+from spdl_nodes.nodes.cache_store import DiskStore, MemoryStore, Shelf
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.operation import Rearranging
+from spdl_nodes.nodes.state import Tie
+
+T = TypeVar("T", covariant=True)
+
+# The store is asked about this many indices at once, and the input for those that it lacks.
+_LOOKUP = 1 << 16
+_END = "end"
+
+
+class Cache(Rearranging[T]):
+    _kind = "cache"
+
+    def __init__(
+        self, node: Node[T], path: str | os.PathLike[str] | None, key: Any, max_bytes: int | None
+    ) -> None:
+        super().__init__(node)
+        self._require_steady("every later epoch would repeat the first")
+        if not isinstance(key, str | int | None):
+            raise TypeError(f"key names this version of the data, like 'v2', got {describe(key)}")
+        if max_bytes is not None:
+            max_bytes = whole_number("max_bytes", max_bytes)
+        if is_endless(self.input._length() or 0):
+            raise ValueError("cache cannot hold an endless input; put it before .repeat()")
+        self._version = key
+        self._store = MemoryStore(max_bytes) if path is None else DiskStore(path, max_bytes)
+        # After a shard its cursor counts this rank's items, so a state must know that it is there.
+        self._transparent = not (self._indexed and self._kinds["shard"])
+
+    def _length(self) -> int | None:
+        return self.input._length()
+
+    def _label(self) -> str:
+        return f"cache({self._store})"
+
+    def _tie(self) -> Tie:
+        return super()._tie() if self._kinds["shard"] else Tie.NOTHING
+
+    def _carry(self, cursor: Cursor) -> Cursor:
+        return {}
+
+    def _bind(self, run: Run) -> None:
+        nodes = list(self.input._walk())
+        self._subject = ascii(
+            [
+                self._version,
+                self._placement(),
+                [node._fingerprint() for node in nodes if not node._transparent],
+                [node._label() for node in nodes if not node.inputs],
+                [size for node in nodes for size in node._batch_sizes()],
+            ]
+        )
+
+    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
+        return chunked(self._look_up(epoch, cursor, indices))
+
+    def _look_up(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Entry]:
+        size = self._size()
+        mark: Mark = partial(_failure_counts, cursor)
+        with closing(self._store.open(self._subject)) as shelf:
+            for run in _runs(indices, min(size, _LOOKUP)):
+                places = run % size
+                held = shelf.holds(places)
+                missing = places[~held]
+                wanted = Indices(range(len(missing)), partial(np.take, missing))
+                fresh = entries(self.input._open(epoch, mark(), wanted) if len(missing) else ())
+                for place, is_held in zip(places.tolist(), held.tolist(), strict=True):
+                    epoch.scope.check()
+                    if is_held:
+                        yield shelf.get(place), place, mark
+                    else:
+                        item, position, mark = next(fresh)
+                        call_user(self._kind, position, partial(shelf.put, place), item)
+                        yield item, place, mark
+
+    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
+        if cursor and self._key not in cursor:  # The state was saved without this cache.
+            return self.input._open(epoch, cursor)
+        return chunked(self._play(epoch.in_order(), cursor))
+
+    def _play(self, epoch: Epoch, cursor: Cursor) -> Iterator[Entry]:
+        """Give the stored start of the stream, and then go on from its last item's cursor."""
+        with closing(self._store.open(self._subject)) as shelf:
+            for count in count_up(cursor.get(self._key, 0)):
+                epoch.scope.check()
+                if not shelf.holds(np.array([count]))[0]:
+                    break
+                if isinstance(row := shelf.get(count), str):
+                    return
+                item, position, cursor = row
+                yield item, position, marked(cursor.copy, self._key, count + 1)
+            yield from self._record(shelf, entries(self.input._open(epoch, cursor)), count)
+
+    def _record(self, shelf: Shelf, stream: Iterator[Entry], count: int) -> Iterator[Entry]:
+        for item, position, mark in stream:
+            store = partial(_put_row, shelf, count, _plain_position(position), mark)
+            call_user(self._kind, position, store, item)
+            count += 1
+            yield item, position, marked(mark, self._key, count)
+        shelf.put(count, _END)
+
+
+def _put_row(shelf: Shelf, count: int, position: Any, mark: Mark, item: Any) -> None:
+    shelf.put(count, (item, position, mark()))
+
+
+def _plain_position(position: Any) -> Any:
+    if isinstance(position, int | np.integer):
+        return int(position)
+    return [_plain_position(member) for member in position]
+
+
+def _failure_counts(cursor: Cursor) -> Cursor:
+    return {key: value for key, value in cursor.items() if key.endswith(".failures")}
+
+
+def _runs(indices: Indices, length: int) -> Iterator[Ints]:
+    held: Ints = np.empty(0, np.int64)
+    for block in indices:
+        held = np.concatenate([held, block])
+        while len(held) >= length:
+            yield held[:length]
+            held = held[length:]
+    if len(held):
+        yield held

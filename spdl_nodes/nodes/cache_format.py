@@ -1,0 +1,100 @@
+"""One item of a disk cache, as bytes. Nothing in it is pickled. See docs/state.md."""
+
+import json
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+
+from spdl_nodes.io import File
+
+VERSION = 1
+
+_HEADER = struct.Struct("<IQ")  # The CRC-32 of the rest, and the length of the JSON.
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple}
+_BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray, "memoryview": bytes}
+
+
+class Damaged(Exception):
+    pass
+
+
+def encode(item: Any) -> bytes:
+    blobs = bytearray()
+    tree = json.dumps(_to_tree(item, blobs), separators=(",", ":")).encode()
+    return _HEADER.pack(zlib.crc32(blobs, zlib.crc32(tree)), len(tree)) + tree + blobs
+
+
+def decode(data: bytes) -> Any:
+    try:
+        checksum, length = _HEADER.unpack_from(data)
+        body = memoryview(data)[_HEADER.size :]
+        if zlib.crc32(body) != checksum:
+            raise ValueError("wrong checksum")
+        return _from_tree(json.loads(bytes(body[:length])), body[length:])
+    except (ValueError, TypeError, KeyError, RuntimeError, struct.error) as error:
+        raise Damaged(str(error)) from error
+
+
+def _to_tree(value: Any, blobs: bytearray) -> Any:
+    kind = type(value)
+    if value is None or kind in (bool, int, float, str):
+        return value
+    if kind in (list, tuple):
+        return [kind.__name__, [_to_tree(member, blobs) for member in value]]
+    if kind is dict:
+        return ["dict", [[_to_tree(k, blobs), _to_tree(v, blobs)] for k, v in value.items()]]
+    if kind is File:
+        return ["file", value.path]
+    if kind in (bytes, bytearray, memoryview):
+        return [kind.__name__, _add_blob(bytes(value), blobs)]
+    if (kind is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+        tag = "array" if kind is np.ndarray else "scalar"
+        layout = [_to_tree(dtype_to_descr(value.dtype), blobs), list(value.shape)]
+        return [tag, _add_blob(value.tobytes(), blobs), *layout]
+    if kind is torch.Tensor and value.is_cpu and value.layout == torch.strided:
+        order = sorted(range(value.ndim), key=value.stride, reverse=True)  # Keeps channels last.
+        dense = value.detach().resolve_conj().resolve_neg().permute(order).contiguous()
+        data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().tobytes()
+        dtype = str(value.dtype).removeprefix("torch.")
+        return ["tensor", _add_blob(data, blobs), dtype, list(dense.shape), order]
+    raise TypeError(
+        f"a disk cache cannot hold a {kind.__name__}. It holds numbers, text, bytes, arrays, CPU "
+        "tensors and sn.File, in lists, tuples and dicts; convert the item, or cache in memory."
+    )
+
+
+def _add_blob(data: bytes, blobs: bytearray) -> list[int]:
+    blobs += data
+    return [len(blobs) - len(data), len(blobs)]
+
+
+def _from_tree(tree: Any, blobs: memoryview) -> Any:
+    if not isinstance(tree, list):
+        return tree
+    tag, content, *layout = tree
+    if tag in _SEQUENCES:
+        return _SEQUENCES[tag](_from_tree(member, blobs) for member in content)
+    if tag == "dict":
+        return {_from_tree(key, blobs): _from_tree(value, blobs) for key, value in content}
+    if tag == "file":
+        return File(content)
+    data = blobs[content[0] : content[1]]
+    if tag in _BYTES:
+        return _BYTES[tag](data)
+    if tag == "tensor":
+        return _tensor(bytearray(data), *layout)
+    dtype = descr_to_dtype(_from_tree(layout[0], blobs))
+    if dtype.hasobject:
+        raise ValueError("it holds an array of objects")
+    array = np.ndarray(layout[1], dtype, bytearray(data))
+    return {"array": array, "scalar": array[()]}[tag]
+
+
+def _tensor(data: bytearray, name: str, shape: list[int], order: list[int]) -> torch.Tensor:
+    dtype = vars(torch)[name]
+    flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+    return flat.view(shape).permute(sorted(range(len(order)), key=order.__getitem__))
