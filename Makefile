@@ -8,13 +8,14 @@ export FOLDER PYTHON
 SETUP := bash scripts/setup.sh
 RUN := .venv/bin/python -m
 
-.PHONY: help demo test lint bench
+.PHONY: help demo test test-3.14 lint bench
 # The targets share one .venv.
 .NOTPARALLEL:
 
 help:
 	@echo 'make demo [FOLDER=path]  train briefly on a folder of images, resume, and compare speeds'
 	@echo 'make test                run the tests'
+	@echo 'make test-3.14           run the core tests on Python 3.14 and 3.14t, from conda-forge'
 	@echo 'make lint                run ruff and mypy'
 	@echo 'make bench               run the benchmarks'
 
@@ -25,6 +26,10 @@ demo:
 test:
 	@$(SETUP) test
 	$(RUN) pytest
+
+test-3.14:
+	@$(SETUP) test
+	bash scripts/test_python314.sh
 
 lint:
 	@$(SETUP) test lint

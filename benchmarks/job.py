@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +57,10 @@ class Job:
     make_data: Callable[[Path], None] | None = None
     #: The worker counts to try, where 1, 2, 4, ... up to the core count does not suit.
     workers: Sequence[int] | None = None
+    #: The most items a second that the job allows, where that is known.
+    ideal: float | None = None
+    #: The trainer's work on each batch. With it, `next()` and the step are timed too.
+    step: Callable[[], object] | None = None
     loaders: dict[str, Loader] = field(default_factory=dict)
 
     def loader(
@@ -76,6 +81,12 @@ class Job:
             return build
 
         return register
+
+
+def epochs_of(batches: int, endless: Iterable[Any]) -> Epochs:
+    """Cut one endless pass into epochs, so that a peer never drains or restarts between them."""
+    iterator = iter(endless)
+    return lambda: islice(iterator, batches)
 
 
 def load_job(name: str) -> Job:

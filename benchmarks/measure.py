@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from statistics import mean, median
 
 import psutil
 
@@ -23,7 +24,19 @@ class Consumer:
     def __init__(self, job: Job, epochs: Epochs) -> None:
         self.items = 0
         self._job = job
-        self._batches = self._endless(epochs)
+        self.waits, self.steps = [], []
+        self._batches = self._endless(epochs if job.step is None else lambda: self._train(epochs))
+
+    def _train(self, epochs: Epochs) -> Iterator[object]:
+        clock, step = time.perf_counter, self._job.step
+        asked = clock()
+        for batch in epochs():
+            received = clock()
+            step()
+            self.steps.append(clock() - received)
+            self.waits.append(received - asked)
+            yield batch
+            asked = clock()
 
     def _endless(self, epochs: Epochs) -> Iterator[object]:
         count, expected = self._job.count, self._job.items
@@ -87,12 +100,18 @@ def measure(job: Job, loader: Loader, data: Path, workers: int, seconds: float) 
     # The clock starts and stops at the same place in an epoch, so buffers are equally full at
     # both ends. It starts before the CPU reading, so that the pause gives no head start.
     start, start_items, start_cpu = time.perf_counter(), consumer.items, tree_cpu_seconds()
-    epochs = 0
+    epochs, warm_up = 0, len(consumer.steps)
     while epochs == 0 or time.perf_counter() - start < seconds:
         epochs += 1
         consumer.take_until(start_items + epochs * job.items)
     elapsed = time.perf_counter() - start
     cpu, items = tree_cpu_seconds() - start_cpu, consumer.items - start_items
+    optional = {}
+    if job.ideal is not None:
+        optional["percent_of_ideal"] = 100 * items / elapsed / job.ideal
+    if job.step is not None:
+        optional["next_us"] = median(consumer.waits[warm_up:]) * 1e6
+        optional["step_ms"] = mean(consumer.steps[warm_up:]) * 1e3
 
     # Reading PSS walks every page table, so it waits until the clock has stopped.
     memory = 0
@@ -105,4 +124,5 @@ def measure(job: Job, loader: Loader, data: Path, workers: int, seconds: float) 
         "cpu_us_per_item": cpu / items * 1e6,
         "memory_mib": memory / 2**20,
         "epochs": epochs,
+        **optional,
     }

@@ -4,6 +4,8 @@ from statistics import median
 from typing import Any
 
 FIGURES = ("items_per_s", "first_batch_s", "cpu_us_per_item", "memory_mib")
+#: Those that only some jobs have, with their headings.
+OPTIONAL = {"percent_of_ideal": "% of ideal", "next_us": "next(), µs", "step_ms": "step, ms"}
 OURS = "spdl_nodes"
 
 Row = dict[str, Any]
@@ -14,7 +16,8 @@ def summarize(runs: dict[tuple[str, int], list[dict[str, float]]]) -> list[Row]:
     rows = []
     for (loader, workers), samples in runs.items():
         row = {"loader": loader, "workers": workers}
-        row |= {figure: median(sample[figure] for sample in samples) for figure in FIGURES}
+        figures = [*FIGURES, *(figure for figure in OPTIONAL if figure in samples[0])]
+        row |= {figure: median(sample[figure] for sample in samples) for figure in figures}
         speeds = [sample["items_per_s"] for sample in samples]
         row |= {"spread": (max(speeds) - min(speeds)) / median(speeds), "runs": samples}
         rows.append(row)
@@ -67,6 +70,8 @@ def table(header: list[str], body: list[list[str]]) -> list[str]:
 def markdown(name: str, result: dict[str, Any]) -> str:
     header = ["loader", "workers", "items/s", "spread", "scaling"]
     header += ["first batch, s", "CPU µs/item", "PSS, MiB"]
+    optional = [figure for figure in OPTIONAL if any(figure in row for row in result["rows"])]
+    header += [OPTIONAL[figure] for figure in optional]
     body = [
         [
             row["loader"],
@@ -77,6 +82,7 @@ def markdown(name: str, result: dict[str, Any]) -> str:
             f"{row['first_batch_s']:.2f}",
             number(row["cpu_us_per_item"]),
             number(row["memory_mib"]),
+            *(number(row[figure]) for figure in optional),
         ]
         for row in result["rows"]
     ]

@@ -2,10 +2,10 @@
 
 import math
 import random
-from itertools import islice
+from functools import partial
 
 from benchmarks import photos
-from benchmarks.job import Job
+from benchmarks.job import Job, epochs_of
 
 SIZE = 224
 BATCH = 64
@@ -62,9 +62,7 @@ def endless_indices():
         yield from (order[start : start + BATCH] for start in range(0, len(order), BATCH))
 
 
-def in_epochs(endless_batches):
-    batches = iter(endless_batches)
-    return lambda: islice(batches, photos.COUNT // BATCH)
+in_epochs = partial(epochs_of, photos.COUNT // BATCH)
 
 
 def decode_with_pillow(path):

@@ -83,6 +83,22 @@ class Chunk:
         return Chunk(self.items, self.positions, saved)
 
 
+def joined(chunks: list[Chunk]) -> Chunk:
+    """Return one chunk with the items of all."""
+    items = [item for chunk in chunks for item in chunk.items]
+    positions = partial(_nth, [chunk.positions for chunk in chunks])
+    cursors = partial(_nth, [chunk.cursors for chunk in chunks])
+    return Chunk(items, Lazy(positions, range(len(items))), Lazy(cursors, range(len(items))))
+
+
+def _nth(sequences: list[Any], index: int) -> Any:
+    for sequence in sequences:
+        if index < len(sequence):
+            break
+        index -= len(sequence)
+    return sequence[index]
+
+
 class Sizer:
     """Learns how many items make a chunk of about `target` seconds, starting from one."""
 

@@ -18,7 +18,7 @@ from spdl_nodes.engine import pickling, shipment
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.gate import Gate
 from spdl_nodes.engine.options import check_backend, own_cpus
-from spdl_nodes.engine.pool import Job, Pool, Worker, worker_class
+from spdl_nodes.engine.pool import Inbox, Job, Pool, Worker, worker_class
 from spdl_nodes.engine.work import Outcome
 
 P = ParamSpec("P")
@@ -140,7 +140,7 @@ class PriorityExecutor(Executor):
         return f"PriorityExecutor({self._max_workers}, backend={self._worker_kind!r})"
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
-        job = Job(_Plain(partial(fn, *args, **kwargs)), [None], 0.0, SimpleQueue())
+        job = Job(_Plain(partial(fn, *args, **kwargs)), [None], 0.0, Inbox())
         return self._enqueue(job, priority=0, unwrap=True)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -2,11 +2,13 @@
 
 import atexit
 import ctypes
+import math
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from time import monotonic, perf_counter
 from typing import Any, Protocol
 from weakref import WeakSet
@@ -16,10 +18,40 @@ from spdl_nodes.engine.work import Outcome, Task
 _EXIT_SECONDS = 1.0
 
 
+class Inbox:
+    """Finished jobs. The driver sleeps until it has something to do: a wake is what costs most."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Job] = deque()
+        self._signal: SimpleQueue[None] = SimpleQueue()
+        self._awaited: Job | None = None
+        self._enough: float = math.inf
+
+    def put(self, job: "Job") -> None:
+        self.jobs.append(job)
+        if job is self._awaited or len(self.jobs) >= self._enough:
+            self._enough = math.inf
+            self.wake()
+
+    def wake(self) -> None:
+        self._signal.put(None)
+
+    def wait(self, awaited: "Job | None", enough: int, timeout: float | None) -> None:
+        """Sleep until `awaited`, or `enough` others, have finished. It may return early."""
+        self._awaited, self._enough = awaited, enough
+        try:
+            if not self.jobs:
+                self._signal.get(timeout=timeout)
+        except Empty:
+            pass
+        finally:
+            self._awaited, self._enough = None, math.inf
+
+
 class Job:
     """One call of a task. Whoever finishes it puts it on `finished`."""
 
-    def __init__(self, task: Task, keys: Any, seconds: float, finished: SimpleQueue[Any]) -> None:
+    def __init__(self, task: Task, keys: Any, seconds: float, finished: Inbox) -> None:
         self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
         self.cancelled = False
         self.started: float | None = None
@@ -37,7 +69,7 @@ class Job:
             stop()
 
     def finish(self, result: Outcome | BaseException) -> None:
-        self.result = result
+        self.result, self.keys = result, None
         finished = self.finished
         del self.finished  # Or an abandoned result would wait for the cycle collector.
         finished.put(self)

@@ -1,10 +1,11 @@
 """One thread that drives a stream into a bounded buffer."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
-from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.engine.chunk import Chunk, joined
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import Cancelled
 from spdl_nodes.engine.pool import Pool, Worker
@@ -78,37 +79,57 @@ class Feed:
         self._cancelled = True
         self.epoch.scope.cancel()
         self._backlog.taken = self._backlog.made
-        self._buffer, abandoned = SimpleQueue(), self._buffer
-        for buffer in (abandoned, self._buffer):
-            buffer.put((Cancelled, []))
+        with suppress(Empty):
+            while True:
+                self._buffer.get_nowait()
+        self._buffer.put((Cancelled, []))
         if self._chunks is not None and self._backlog.made:
             self._wake()  # The stream is closed on the thread that runs it.
         elif (successor := self._successor) is not None:
             successor._wake()
 
     def _deliver(self, epoch: Epoch) -> Iterator[Chunk]:
-        backlog = self._backlog
+        backlog, buffer = self._backlog, self._buffer
+        # Waking a thread costs more than all the rest, so a deep buffer is handed over in runs.
+        run_length = self._prefetcher.depth // 4
         try:
             epoch.scope.check()
             self._wake()
             while True:
-                chunk, failures = self._buffer.get()
+                chunk, failures = buffer.get()
+                if self._cancelled:  # The buffer has been emptied, so this is not the next chunk.
+                    raise Cancelled
                 if failures:
                     epoch.failures.extend(failures)
                 if not isinstance(chunk, Chunk):
                     if chunk is not None:
                         raise chunk
                     return
-                backlog.taken += len(chunk.items)
-                # Waking a thread costs more than all the rest, so a deep buffer refills in runs.
-                if 4 * (backlog.made - backlog.taken) <= 3 * self._prefetcher.depth:
-                    (self._successor or self)._wake()
+                first = len(chunk.items)
+                if first < run_length:
+                    chunk = self._extended(chunk, run_length - first, epoch)
+                backlog.taken += first
+                (self._successor or self)._wake()
                 yield chunk
+                backlog.taken += len(chunk.items) - first  # They filled the buffer until now.
                 del chunk
         finally:
             epoch.scope.wakers.discard(self.cancel)
             if self._chunks is not None or backlog.made > backlog.taken:
                 self.cancel()
+
+    def _extended(self, chunk: Chunk, wanted: int, epoch: Epoch) -> Chunk:
+        chunks, buffer = [chunk], self._buffer
+        while wanted > 0 and not buffer.empty():
+            following, failures = delivery = buffer.get()
+            if not isinstance(following, Chunk):
+                buffer.put(delivery)  # It is the last, so it keeps its place.
+                break
+            epoch.failures.extend(failures)
+            chunks.append(following)
+            wanted -= len(following.items)
+        self.epoch.scope.check()
+        return joined(chunks)
 
     def _wake(self) -> None:
         if not self._filling:
@@ -146,7 +167,7 @@ class Feed:
             self._chunks = None
             if self._wanted:  # Before the consumer sees the end and asks for the next epoch.
                 self._run_ahead()
-        self._buffer.put((chunk, self.epoch.take_failures()))
+        self._buffer.put((Cancelled if self._cancelled else chunk, self.epoch.take_failures()))
 
     def _run_ahead(self) -> None:
         open_next, self._open_next = self._open_next, None

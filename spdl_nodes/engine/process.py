@@ -28,6 +28,10 @@ _BOOTSTRAP = (
     "import json, sys; sys.path[:], sys.argv[:], arguments = json.loads(sys.argv[1]); "
     "from spdl_nodes.engine.child import main; main(*arguments)  # spdl_nodes worker"
 )
+# Each large tensor gets fresh pages, and faulting in small ones costs more than filling them.
+_HUGE_PAGES = (
+    {"THP_MEM_ALLOC_ENABLE": "1"} if os.path.exists("/sys/kernel/mm/transparent_hugepage") else {}
+)
 _SHARED_FROM = 1 << 20
 _ALIGNMENT = 64
 _tokens = itertools.count()
@@ -142,7 +146,7 @@ class ProcessWorker(Worker):
                 os.killpg(process.pid, signal.SIGKILL)  # With any programs that it has started.
 
     def _spawn(self) -> None:
-        environment = dict(os.environ)
+        environment = {**_HUGE_PAGES, **os.environ}
         if self._single_threaded:
             environment.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         progress_file = -1

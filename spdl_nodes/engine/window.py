@@ -2,16 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from queue import Empty, SimpleQueue
 from time import perf_counter
 from typing import TypeAlias
 
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, Chunk, Sizer
 from spdl_nodes.engine.epoch import Scope
-from spdl_nodes.engine.pool import Backend, Job
+from spdl_nodes.engine.pool import Backend, Inbox, Job
 from spdl_nodes.engine.work import Failed, Outcome, Task
 
 #: Input items, and the outputs for them.
@@ -19,7 +16,7 @@ Result: TypeAlias = tuple[Chunk, Outcome]
 
 _NARROW, _WIDE = 2, 16
 # A chunk whose items turn out slow hands back the rest, to be spread over all workers.
-_OVERRUN_SECONDS = 0.1
+_OVERRUN_SECONDS = 0.05
 
 
 def run_inline(task: Task, chunks: Iterator[Chunk], sizer: Sizer, scope: Scope) -> Iterator[Result]:
@@ -49,8 +46,6 @@ class Window:
 
     def run(self, chunks: Iterator[Chunk], scope: Scope, ordered: bool = True) -> Iterator[Result]:
         flight = _Flight(self, self._pieces(chunks), ordered)
-        wake = partial(flight.finished.put, None)
-        scope.wakers.add(wake)
         scope.wakers.add(flight.cancel)
         try:
             while (result := flight.next_result(scope)) is not None:
@@ -63,19 +58,28 @@ class Window:
                     yield from self.run(iter([piece[count:]]), scope, ordered)
                 del result, piece, outcome  # So that their memory can be reused during the wait.
         finally:
-            scope.wakers -= {wake, flight.cancel}
+            scope.wakers.discard(flight.cancel)
             flight.cancel()
 
-    def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def _pieces(self, chunks: Iterator[Chunk]) -> Iterator[tuple[Chunk, range]]:
         for chunk in chunks:
-            if len(chunk) <= self.sizer.size:
-                yield chunk
-                continue
-            done = 0
-            while done < len(chunk):
-                piece = chunk[done : done + self.sizer.size]
-                done += len(piece)
-                yield piece
+            span = range(0)
+            while True:
+                span = range(span.stop, min(span.stop + self.sizer.size, len(chunk)))
+                yield chunk, span
+                if span.stop == len(chunk):
+                    break
+
+
+class _Piece(Job):
+    """A job for part of a chunk.
+
+    It is cut from the chunk only on delivery. Each object that waits in a wide window brings the
+    next full garbage collection nearer, and one takes 100 ms once torch is loaded.
+    """
+
+    chunk: Chunk
+    span: range
 
 
 @dataclass(eq=False)
@@ -83,28 +87,30 @@ class _Flight:
     """The chunks that one stream has in a window."""
 
     window: Window
-    pieces: Iterator[Chunk] | None
+    pieces: Iterator[tuple[Chunk, range]] | None
     ordered: bool
-    finished: SimpleQueue[Job | None] = field(default_factory=SimpleQueue)
-    inputs: dict[Job, Chunk] = field(default_factory=dict)
+    finished: Inbox = field(default_factory=Inbox)
+    held: int = 0
     running: set[Job] = field(default_factory=set)
     #: In order of delivery: of submission if `ordered`, else of completion.
     line: deque[Job] = field(default_factory=deque)
     upstream_error: Exception | None = None
+    #: How far the window has had to grow, because its head kept workers idle.
+    width: int = 0
     pull_seconds: float = 0.0
     job_seconds: float = 0.0
 
     def next_result(self, scope: Scope) -> Result | None:
         while True:
             scope.check()
-            while not self.finished.empty():
-                self._note(self.finished.get())
+            while self.finished.jobs:
+                self._note(self.finished.jobs.popleft())
             ready = bool(self.line) and self.line[0] not in self.running
             if self.pieces is not None and self._should_pull(ready):
                 self._pull(self.pieces)
             elif ready:
                 return self._deliver(self.line.popleft())
-            elif self.inputs:
+            elif self.held:
                 self._wait()
             elif self.upstream_error is not None:
                 raise self.upstream_error
@@ -114,20 +120,26 @@ class _Flight:
     def cancel(self) -> None:
         for job in self.running.copy():
             job.cancel()
+        self.finished.wake()
 
     def _should_pull(self, ready: bool) -> bool:
-        held, workers = len(self.inputs), self.window.workers
+        held, workers = self.held, self.window.workers
         if ready and self.pull_seconds > CHUNK_SECONDS:
             # The finished head goes first, unless running dry would cost more than the pull.
             return held <= workers and self.pull_seconds < self.job_seconds
         if held < _NARROW * workers:
             return True
-        return not ready and len(self.running) < workers and held < _WIDE * workers
+        # A few spare jobs keep the workers busy while the consumer is not here to submit more.
+        if len(self.running) >= workers + workers // 4:
+            return False
+        if not ready and len(self.running) < workers:
+            self.width = min(max(self.width, held + workers // 4 + 1), _WIDE * workers)
+        return held < self.width
 
-    def _pull(self, pieces: Iterator[Chunk]) -> None:
+    def _pull(self, pieces: Iterator[tuple[Chunk, range]]) -> None:
         started = perf_counter()
         try:
-            piece = next(pieces)
+            chunk, span = next(pieces)
         except StopIteration:
             self.pieces = None
             return
@@ -135,23 +147,24 @@ class _Flight:
             self.pieces, self.upstream_error = None, error
             return
         self.pull_seconds = perf_counter() - started
-        job = Job(self.window.task, piece.items, _OVERRUN_SECONDS, self.finished)
-        self.inputs[job] = piece
+        keys = chunk.items[span.start : span.stop]
+        job = _Piece(self.window.task, keys, _OVERRUN_SECONDS, self.finished)
+        job.chunk, job.span = chunk, span
+        self.held += 1
         self.running.add(job)
         if self.ordered:
             self.line.append(job)
-        if piece:
+        if span:
             self.window.backend.submit(job)
         else:
             job.finish(Outcome([]))
         # A job that is quick beside the next pull should not have to wait for that pull.
         patience = self.pull_seconds / 4
         if self.pull_seconds > CHUNK_SECONDS and self.job_seconds < patience:
-            with suppress(Empty):
-                self._note(self.finished.get(timeout=patience))
+            self.finished.wait(job, 1, patience)
 
-    def _note(self, job: Job | None) -> None:
-        if job is None or job not in self.running:
+    def _note(self, job: Job) -> None:
+        if job not in self.running:
             return
         self.running.remove(job)
         if not self.ordered:
@@ -162,26 +175,33 @@ class _Flight:
 
     def _wait(self) -> None:
         timeout = self.window.timeout
-        if timeout is None:
-            self._note(self.finished.get())
-            return
-        starts = {job: job.started for job in self.running if job.started is not None}
-        oldest = min(starts, key=starts.__getitem__, default=None)
-        left = timeout if oldest is None else starts[oldest] + timeout - perf_counter()
-        try:
-            self._note(self.finished.get(timeout=max(left, 0.0)))
-        except Empty:
-            if oldest is not None:
-                oldest.cancelled = True
-                self.window.backend.abandon(oldest)
-                self._note(oldest)
+        if timeout is not None:
+            starts = {job: job.started for job in self.running if job.started is not None}
+            if starts:
+                oldest = min(starts, key=starts.__getitem__)
+                timeout += starts[oldest] - perf_counter()
+                if timeout <= 0:
+                    self._abandon(oldest)
+                    return
+        spare = len(self.running) - self.window.workers
+        head = self.line[0] if self.line else None
+        self.finished.wait(head, max(spare // 2, 1) if self.ordered else 1, timeout)
+
+    def _abandon(self, job: Job) -> None:
+        if job.result is None:
+            job.cancelled = True
+            self.window.backend.abandon(job)
+        self._note(job)
 
     def _deliver(self, job: Job) -> Result:
-        piece, result, timeout = self.inputs.pop(job), job.result, self.window.timeout
+        assert isinstance(job, _Piece)
+        self.held -= 1
+        piece = job.chunk[job.span.start : job.span.stop]
+        result, timeout = job.result, self.window.timeout
         if timeout is not None and (job.cancelled or getattr(result, "seconds", 0) > timeout):
             error = TimeoutError(f"the call took longer than timeout={timeout} seconds")
             failed = Failed(error, job.task.identify_key(piece.items[0]))
-            return piece, Outcome([failed], timeout, [0])
+            return piece, Outcome([failed], timeout, (0,))
         if isinstance(result, Outcome):
             return piece, result
         assert result is not None

@@ -6,7 +6,7 @@ Sub-interpreters import this module, so it may not import NumPy or torch when lo
 import copy
 import random
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal, Protocol
@@ -24,14 +24,14 @@ class Failed:
     item: str | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Outcome:
     """Outputs for the first items of a task: fewer than all if it ran out of time, or failed."""
 
     outputs: list[Any]
     seconds: float = 0.0
     #: Where `outputs` holds a `Failed`.
-    failed: list[int] = field(default_factory=list)
+    failed: Sequence[int] = ()
 
 
 class Task(Protocol):
@@ -79,7 +79,7 @@ class Work:
 
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
         outputs: list[Any] = []
-        outcome = Outcome(outputs)
+        failures: list[int] = []
         function, prepares = self.function, self.read is not None or self.takes_seeds
         plain = self.kind == "map" and self.key is None and not self.passes_rng
         seed = 0
@@ -93,20 +93,19 @@ class Work:
                 try:
                     item, seed = self.prepare(key)
                 except Exception as error:
-                    outcome.failed.append(len(outputs))
+                    failures.append(len(outputs))
                     outputs.append(Failed(error, None))
                     break
             try:
                 outputs.append(function(item) if plain else self._apply(item, seed))
             except Exception as error:
-                outcome.failed.append(len(outputs))
+                failures.append(len(outputs))
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
                 if not isinstance(failed.error, self.tolerated):
                     break
             if perf_counter() > deadline:
                 break
-        outcome.seconds = perf_counter() - started
-        return outcome
+        return Outcome(outputs, perf_counter() - started, tuple(failures))
 
     async def run_async(self, key: Any) -> Outcome:
         started = perf_counter()

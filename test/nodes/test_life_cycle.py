@@ -16,7 +16,6 @@ from graphs import (
     eventually,
     indexed,
     our_threads,
-    pull,
     run_script,
     running,
     start_script,
