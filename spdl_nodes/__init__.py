@@ -7,7 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from spdl_nodes import io, testing, vision
+    import spdl_nodes.testing as testing
+    from spdl_nodes import io, vision
     from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
     from spdl_nodes.engine.executors import PriorityExecutor
     from spdl_nodes.engine.seeded import seeded

@@ -14,6 +14,7 @@ import cloudpickle
 from cloudpickle import cloudpickle as _tracking
 
 from spdl_nodes.engine.errors import describe
+from spdl_nodes.engine.tensor_bytes import put_together, take_apart
 
 OnBuffer = Callable[[pickle.PickleBuffer], bool]
 
@@ -64,26 +65,10 @@ def _sent_class(known: str) -> Any:
 def _reduce_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
-    if (
-        not plain
-        or tensor.requires_grad
-        or tensor.is_quantized
-        or vars(tensor)
-        or not tensor.numel()
-    ):
+    if not plain or tensor.requires_grad or tensor.is_quantized or vars(tensor):
         return NotImplemented
-    # In the order of its memory, so that a channels-last tensor stays one and is not copied.
-    order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-    dense = tensor.resolve_conj().resolve_neg().permute(order).contiguous()
-    memory = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
-    return _rebuild_tensor, (pickle.PickleBuffer(memory), tensor.dtype, tuple(dense.shape), order)
-
-
-def _rebuild_tensor(memory: Any, dtype: Any, shape: tuple[int, ...], order: list[int]) -> Any:
-    import torch
-
-    dense = torch.frombuffer(memory, dtype=dtype).view(shape)
-    return dense.permute(sorted(range(len(order)), key=order.__getitem__))
+    memory, shape, order = take_apart(tensor)
+    return put_together, (pickle.PickleBuffer(memory), tensor.dtype, shape, order)
 
 
 def _reduce_error(error: Any) -> Any:

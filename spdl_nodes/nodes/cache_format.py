@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
+from spdl_nodes.engine.tensor_bytes import put_together, take_apart
 from spdl_nodes.io import File
 
 VERSION = 1
@@ -56,11 +57,9 @@ def _to_tree(value: Any, blobs: bytearray) -> Any:
         layout = [_to_tree(dtype_to_descr(value.dtype), blobs), list(value.shape)]
         return [tag, _add_blob(value.tobytes(), blobs), *layout]
     if kind is torch.Tensor and value.is_cpu and value.layout == torch.strided:
-        order = sorted(range(value.ndim), key=value.stride, reverse=True)  # Keeps channels last.
-        dense = value.detach().resolve_conj().resolve_neg().permute(order).contiguous()
-        data = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy().tobytes()
+        memory, shape, order = take_apart(value)
         dtype = str(value.dtype).removeprefix("torch.")
-        return ["tensor", _add_blob(data, blobs), dtype, list(dense.shape), order]
+        return ["tensor", _add_blob(memory.tobytes(), blobs), dtype, shape, order]
     raise TypeError(
         f"a disk cache cannot hold a {kind.__name__}. It holds numbers, text, bytes, arrays, CPU "
         "tensors and sn.File, in lists, tuples and dicts; convert the item, or cache in memory."
@@ -86,15 +85,9 @@ def _from_tree(tree: Any, blobs: memoryview) -> Any:
     if tag in _BYTES:
         return _BYTES[tag](data)
     if tag == "tensor":
-        return _tensor(bytearray(data), *layout)
+        return put_together(bytearray(data), vars(torch)[layout[0]], *layout[1:])
     dtype = descr_to_dtype(_from_tree(layout[0], blobs))
     if dtype.hasobject:
         raise ValueError("it holds an array of objects")
     array = np.ndarray(layout[1], dtype, bytearray(data))
     return {"array": array, "scalar": array[()]}[tag]
-
-
-def _tensor(data: bytearray, name: str, shape: list[int], order: list[int]) -> torch.Tensor:
-    dtype = vars(torch)[name]
-    flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-    return flat.view(shape).permute(sorted(range(len(order)), key=order.__getitem__))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -33,6 +33,9 @@ class Decoder(ABC):
 
 class SampleOperation(ABC):
     """A step of a field's list that acts on each sample before the batch is made."""
+
+    #: It makes random draws, so its output changes with the epoch.
+    draws: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod

@@ -69,8 +69,7 @@ class Field:
         for step in callables:
             _check_batch_callable(name, step)
         decoder = type(operations[0]).fuse(operations) if operations else None
-        draws = any(type(step).__name__.startswith("Random") for step in operations)
-        return Field(decoder, callables, draws)
+        return Field(decoder, callables, any(step.draws for step in operations))
 
 
 def _check_batch_callable(name: str, step: Any) -> None:

@@ -120,6 +120,8 @@ class RandomCrop(ImageOperation):
         padding_mode: `"constant"`, `"edge"`, `"reflect"` or `"symmetric"`.
     """
 
+    draws = True
+
     size: int | Sequence[int]
     padding: int | Sequence[int] | None = None
     pad_if_needed: bool = False
@@ -170,6 +172,8 @@ class RandomResizedCrop(ImageOperation):
         antialias: As for `Resize`.
     """
 
+    draws = True
+
     size: int | Sequence[int]
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
@@ -202,6 +206,8 @@ class RandomHorizontalFlip(ImageOperation):
 
     For example: `node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])`.
     """
+
+    draws = True
 
     p: float = 0.5
 
