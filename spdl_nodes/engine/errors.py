@@ -2,6 +2,7 @@
 
 import operator
 import reprlib
+import traceback
 from typing import Any
 
 
@@ -54,6 +55,19 @@ def escaped_stop(error: Exception) -> Exception:
     )
     replacement.__cause__ = error
     return replacement
+
+
+def traceback_text(error: BaseException) -> str:
+    return "".join(traceback.format_tb(error.__traceback__)).rstrip()
+
+
+def release_frames(error: BaseException | None) -> None:
+    """Turn tracebacks into notes. Their frames would keep whole chunks of items alive."""
+    if error is not None and error.__traceback__ is not None:
+        error.add_note(f"Traceback:\n{traceback_text(error)}")
+        error.__traceback__ = None
+        release_frames(error.__cause__)
+        release_frames(error.__context__)
 
 
 def whole_number(name: str, value: Any, least: int | None = 0) -> int:

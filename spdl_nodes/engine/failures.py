@@ -1,6 +1,5 @@
 """A stage's error policy: what it raises, what it tolerates, and for how long."""
 
-import traceback
 from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
@@ -8,7 +7,7 @@ from typing import Any, NoReturn
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch, Failure
-from spdl_nodes.engine.errors import PipelineFailure
+from spdl_nodes.engine.errors import PipelineFailure, release_frames
 from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Settings
 from spdl_nodes.engine.seeds import first_position
@@ -87,7 +86,7 @@ class Tally:
         self.failed += 1
         self.seen += 1
         stage.stats.failures += 1
-        traceback.clear_frames(error.__traceback__)  # They hold the item.
+        release_frames(error)
         self._errors.append(error)
         place = first_position(position)
         self._epoch.failures.append(

@@ -6,14 +6,13 @@ Sub-interpreters import this module, so it may not import NumPy or torch when lo
 import io
 import pickle
 import sys
-import traceback
 from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
 from cloudpickle import cloudpickle as _tracking
 
-from spdl_nodes.engine.errors import describe
+from spdl_nodes.engine.errors import describe, traceback_text
 from spdl_nodes.engine.tensor_bytes import put_together, take_apart
 
 OnBuffer = Callable[[pickle.PickleBuffer], bool]
@@ -77,7 +76,7 @@ def _reduce_error(error: Any) -> Any:
     built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     attributes = {name: _portable(value) for name, value in vars(error).items()}
     if error.__traceback__ is not None:
-        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        frames = traceback_text(error)
         notes = [*getattr(error, "__notes__", ()), f"Traceback in the worker:\n{frames}"]
         attributes["__notes__"] = notes
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

@@ -2,11 +2,11 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
 
 from spdl_nodes.engine.epoch import Scope
 
@@ -59,7 +59,8 @@ class Run:
         self.shared: dict[Any, Any] = {}
         self.lock = threading.Lock()
         self._resources: list[Resource] = []
-        self._scopes: WeakSet[Scope] = WeakSet()
+        # Not a WeakSet, which cannot be listed while another thread adds to it.
+        self._scopes: set[weakref.ref[Scope]] = set()
         self._pid = os.getpid()
 
     def own(self, resource: R) -> R:
@@ -73,8 +74,9 @@ class Run:
 
     def scope(self) -> Scope:
         scope = Scope()
-        self._scopes.add(scope)
-        scope.cancelled = self.closed
+        self._scopes.add(weakref.ref(scope, self._scopes.discard))
+        if self.closed:
+            scope.cancel()
         return scope
 
     def stage_stats(self, name: str, workers: int) -> StageStats:
@@ -86,8 +88,9 @@ class Run:
         if self._pid != os.getpid():  # A forked child must leave its parent's workers alone.
             return []
         self.closed = True
-        for scope in list(self._scopes):
-            scope.cancel()
+        for reference in self._scopes.copy():
+            if scope := reference():
+                scope.cancel()
         resources = self._resources.copy()
         for resource in resources:
             resource.close()

@@ -1,6 +1,6 @@
 """The work of `fields`: decode runs of samples, then make tensors of a batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from time import perf_counter
@@ -145,21 +145,21 @@ class FieldWork:
     def __call__(self, keys: Samples, seconds: float, progress: Any = None) -> Outcome:
         started = perf_counter()
         samples, outputs, unread = [], [], None
-        for key in keys.keys:
+        for _, key in _tracked(keys.keys, progress):
             try:
                 samples.append(key if self.read is None else self.read(key))
             except Exception as error:
                 unread = Failed(error, None)
                 break
         errors: dict[int, Exception] = {}
-        for row, sample in enumerate(samples):
+        for row, sample in _tracked(samples, progress):
             try:
                 outputs.append(self._decode_defaults(sample))
             except Exception as error:
                 outputs.append({})
                 errors[row] = error
         for name in self._decoders:
-            self._decode_field(name, keys, outputs, errors)
+            self._decode_field(name, keys, outputs, errors, progress)
         results: list[Any] = [*outputs, *([unread] if unread else [])]
         for row, failure in errors.items():
             results[row] = Failed(escaped_stop(failure), describe(samples[row]))
@@ -185,7 +185,12 @@ class FieldWork:
         return decoded
 
     def _decode_field(
-        self, name: str, keys: Samples, outputs: list[Decoded], errors: dict[int, Exception]
+        self,
+        name: str,
+        keys: Samples,
+        outputs: list[Decoded],
+        errors: dict[int, Exception],
+        progress: Any,
     ) -> None:
         decoder, memory = self._decoders[name], keys.memory.get(name)
         seeds = hashes(self._keys[name], keys.seeds)
@@ -196,7 +201,7 @@ class FieldWork:
             for output in outputs:
                 output[name] = _InBatch
             return
-        for row, output in enumerate(outputs):
+        for row, output in _tracked(outputs, progress):
             try:
                 if row not in errors:
                     output[name] = decoder.decode(output[name], int(seeds[row]))
@@ -241,6 +246,14 @@ class FieldWork:
         except (TypeError, RuntimeError, ValueError) as error:
             error.add_note(f"Field {name!r} cannot be stacked. To drop it, pass {name}=None.")
             raise
+
+
+def _tracked(values: Sequence[Any], progress: Any) -> Iterator[tuple[int, Any]]:
+    """Like `enumerate`, and tell the parent of a worker process which sample it is on."""
+    for row, value in enumerate(values):
+        if progress is not None:
+            progress[0] = row
+        yield row, value
 
 
 def _collate_values(values: list[Any]) -> Any:

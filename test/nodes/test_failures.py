@@ -1,12 +1,14 @@
 """Errors, and the policies that tolerate them."""
 
 import asyncio
+import gc
 import itertools
 import os
 import signal
 import threading
 import time
 import traceback
+import weakref
 from fractions import Fraction
 
 import plain
@@ -111,6 +113,25 @@ def test_skipped_items_are_listed_and_logged(options, caplog):
     first, last = caplog.messages
     assert "bad item 5" in first
     assert "failed on 4 items in epoch 0" in last
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_listed_failures_keep_no_items_alive(workers):
+    alive = weakref.WeakSet()
+
+    class Item:
+        def __init__(self, x):
+            alive.add(self)
+            try:
+                plain.fail_on_fives(x)
+            except ValueError as error:
+                raise OSError from error
+
+    with indexed(range(200)).map(Item, on_error="skip", workers=workers) as node:
+        assert sum(1 for _ in node) == 160
+    gc.collect()
+    assert (len(node.failures()), len(alive)) == (40, 0)
+    assert "in __init__" in "".join(traceback.format_exception(node.failures()[0].error))
 
 
 def test_only_the_named_errors_of_the_named_stage_are_tolerated():
