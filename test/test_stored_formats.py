@@ -21,6 +21,10 @@ def first_raw_draw(x, rng):
     return int(rng.bit_generator.random_raw() % 1000)  # NumPy keeps only this stream stable.
 
 
+def filtered(items):
+    return indexed(items).filter(lambda _: True)
+
+
 def routed():
     branches = {0: lambda n: n.flat_map(plain.copies), 1: lambda n: n.random_map(first_raw_draw)}
     return indexed(range(16)).route(plain.is_odd, branches)
@@ -34,7 +38,7 @@ GRAPHS = {
     "indexed repeat": lambda: indexed(range(300)).shuffle().repeat(2).skip(294).take(12),
     "epoch_length": lambda: stream(range(7)).shuffle(buffer=3).epoch_length(9).enumerate(),
     "sample": lambda: indexed(range(9)).sample(6, range(9), False).sample(12),
-    "split": lambda: sn.concat(*(s(range(12)).split([0.5, 0.5])[0] for s in (indexed, stream))),
+    "split": lambda: sn.concat(*(s(range(12)).split([0.5, 0.5])[0] for s in (indexed, filtered))),
     "merge": lambda: sn.merge(indexed("abcd"), indexed(range(8)), weights=[1, 2], seed=5),
     "draws": lambda: indexed(range(9)).flat_map(plain.copies).random_map(first_raw_draw, seed=2),
     "replace": lambda: indexed(range(12)).map(plain.fail_on_fives, on_error="replace"),

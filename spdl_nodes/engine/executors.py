@@ -3,7 +3,6 @@
 import concurrent.futures
 import heapq
 import itertools
-import pickle
 import threading
 import uuid
 import weakref
@@ -59,9 +58,16 @@ class ExecutorBackend:
         self._executor.submit(_Call(job)).add_done_callback(partial(self._done, job))
 
     def _done(self, job: Job, future: Future[Any]) -> None:
+        if future.cancelled():  # By a shutdown, which holds the lock that `submit` would need.
+            self._holding.pop(job, None)
+            waiting: Job | None = job
+            while waiting is not None:
+                waiting.finish(RuntimeError("the executor was shut down, or cancelled the task"))
+                waiting = self._gate.leave()
+            return
         try:
             result = future.result()
-            job.finish(pickle.loads(result) if isinstance(result, bytes) else result)
+            job.finish(shipment.read_reply(result) if isinstance(result, bytes) else result)
         except BaseException as error:
             job.finish(error)
         self._release(job)
@@ -178,13 +184,11 @@ class _Queued:
 
     def __call__(self, worker: Worker) -> None:
         job, future = self._job, self._future
-        if job.cancelled:
-            future.cancel()
         if not future.set_running_or_notify_cancel():
             return
         job.worker = worker
         try:
-            outcome = worker.run(job)
+            outcome = Outcome([]) if job.cancelled else worker.run(job)
         except BaseException as error:
             future.set_exception(error)
         else:

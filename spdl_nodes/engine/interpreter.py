@@ -1,7 +1,6 @@
 """Workers in sub-interpreters, each with a GIL of its own. They need Python 3.14."""
 
 import importlib
-import pickle
 import sys
 from time import perf_counter
 from typing import Any
@@ -37,8 +36,7 @@ class InterpreterWorker(Worker):
         reply = self._interpreter.call(
             shipment.run_packed, token, task, pickling.dumps(keys), seconds
         )
-        outcome: Outcome = pickle.loads(reply)
-        return outcome
+        return shipment.read_reply(reply)
 
     def close(self) -> None:
         if self._interpreter is not None:

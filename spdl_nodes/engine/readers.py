@@ -3,6 +3,7 @@
 Workers import this module, so it may not import NumPy or torch when loaded.
 """
 
+import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -32,6 +33,20 @@ class Read:
             if error is raised:
                 raise
             raise error from raised
+
+
+class OneAtATime:
+    """A dataset that is not thread-safe, behind a lock."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._lock = dataset, threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OneAtATime, (self._dataset,)
+
+    def __getitem__(self, index: int) -> Any:
+        with self._lock:
+            return self._dataset[index]
 
 
 @dataclass(eq=False)

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_MFD_CLOEXEC = 1
+
 # Python's own mmap keeps a descriptor open for each mapping.
 _libc = ctypes.PyDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -20,9 +22,11 @@ _libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
 
 def reserve(size: int) -> int:
     """Return the descriptor of `size` bytes, or raise `OSError` now rather than fault later."""
-    if hasattr(os, "memfd_create"):  # It does not count against /dev/shm.
-        descriptor = os.memfd_create("spdl_nodes")
-    else:
+    # It does not count against /dev/shm. From libc, because conda's Python lacks os.memfd_create.
+    descriptor: int = -1
+    if hasattr(_libc, "memfd_create"):
+        descriptor = _libc.memfd_create(b"spdl_nodes", _MFD_CLOEXEC)
+    if descriptor < 0:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
     try:

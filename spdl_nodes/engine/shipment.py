@@ -3,6 +3,7 @@
 Sub-interpreters import this module, so it may not import NumPy or torch when loaded.
 """
 
+import pickle
 import threading
 import uuid
 import weakref
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from spdl_nodes.engine import pickling
+from spdl_nodes.engine.work import Outcome
 
 P = TypeVar("P")
 
@@ -53,8 +55,23 @@ def run_packed(token: str, task: bytes, keys: bytes, seconds: float, nonce: str 
 
     `nonce` keeps an executor that caches equal calls from doing so.
     """
-    unpacked = _unpacked.pop(token, None) or pickling.loads_from_parent(task)
-    _unpacked[token] = unpacked
+    try:
+        outcome = _unpack(token, task)(pickling.loads_from_parent(keys), seconds)
+        return pickling.dumps(outcome, for_parent=True)
+    except BaseException as error:  # The caller's own way of passing it on would lose its type.
+        return pickling.dumps(error, for_parent=True)
+
+
+def _unpack(token: str, task: bytes) -> Any:
+    unpacked = _unpacked[token] = _unpacked.pop(token, None) or pickling.loads_from_parent(task)
     while len(_unpacked) > _KEPT_BY_A_WORKER:
         _unpacked.popitem(last=False)
-    return pickling.dumps(unpacked(pickling.loads_from_parent(keys), seconds), for_parent=True)
+    return unpacked
+
+
+def read_reply(reply: bytes) -> Outcome:
+    """Return the outcome that `run_packed` sent, or raise its error."""
+    outcome: Outcome | BaseException = pickle.loads(reply)
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome

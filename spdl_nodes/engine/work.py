@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
+from types import CoroutineType
 from typing import Any, Literal, Protocol
 
 from spdl_nodes.engine.errors import describe, escaped_stop
@@ -97,7 +98,8 @@ class Work:
                     outputs.append(Failed(error, None))
                     break
             try:
-                outputs.append(function(item) if plain else self._apply(item, seed))
+                # The first call also shows whether the function is async in disguise.
+                outputs.append(function(item) if plain and outputs else self._apply(item, seed))
             except Exception as error:
                 failures.append(len(outputs))
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
@@ -143,7 +145,14 @@ class Work:
         return f"index {key} of the source" if isinstance(self.read, Read) else describe(key)
 
     def _apply(self, item: Any, seed: int) -> Any:
-        return self._output(item, self.function(*self._arguments(item, seed)))
+        value = self.function(*self._arguments(item, seed))
+        if isinstance(value, CoroutineType):
+            value.close()
+            raise TypeError(
+                "the function returned a coroutine without being async itself; "
+                "write it with async def, or wrap the async one in functools.partial"
+            )
+        return self._output(item, value)
 
     def _arguments(self, item: Any, seed: int) -> tuple[Any, ...]:
         value = item if self.key is None else item[self.key]

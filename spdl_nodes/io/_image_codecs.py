@@ -52,7 +52,8 @@ def decode_foreign(
             pixels = _turn_upright(pixels, _orientation_left_to_apply(trimmed))
     else:
         formats.check_boxes(data)
-        pixels = _decode_with_torchcodec(bytearray(data), name, alpha, max_pixels)
+        # Asked for RGB, torchcodec would multiply the colours by alpha.
+        pixels = _decode_with_torchcodec(bytearray(data), name, True, max_pixels)
     return array_pixels(pixels, max_pixels)
 
 
@@ -142,6 +143,9 @@ def _decode_with_pillow(
             "if that is intended, raise PIL.Image.MAX_IMAGE_PIXELS and max_pixels"
         ) from error
     except Exception as error:  # Pillow's plugins raise many types.
-        raise FormatError(f"the {name} is damaged or cut off; replace or remove it") from error
+        raise FormatError(
+            f"the {name} is damaged, cut off, or of a kind that Pillow cannot read; "
+            "replace or remove it"
+        ) from error
     with image:
         return pil_pixels(image, channels, exif, max_pixels)

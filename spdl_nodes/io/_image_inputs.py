@@ -121,7 +121,16 @@ def pil_pixels(image: Any, channels: int, exif: bool, max_pixels: int) -> NDArra
     except Exception as error:  # Pillow's plugins raise many types.
         raise FormatError(f"it is damaged or cut off ({error}); replace or remove it") from error
     if is_16_bit:
-        return array_pixels(np.asarray(image).astype(np.uint16), max_pixels)
+        grey = np.asarray(image).astype(np.uint16)
+        if channels == 4 and "transparency" in image.info:
+            opaque = (grey != image.info["transparency"]) * np.uint16(0xFFFF)
+            grey = np.dstack([grey, opaque])
+        return array_pixels(grey, max_pixels)
+    if image.mode in ("I", "F") and not np.array_equal(image, image.convert("L")):
+        raise FormatError(
+            "its samples are floats or signed integers, and not all whole numbers from 0 to 255; "
+            "scale them to uint8 in a .map() first"
+        )
     if "transparency" in image.info:
         image = image.convert("RGBA")
     elif image.mode not in ("L", "LA", "RGB", "RGBA"):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
+from hashlib import blake2b
 from itertools import count as count_up
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries, marked
 from spdl_nodes.engine.epoch import Epoch
@@ -16,9 +18,11 @@ from spdl_nodes.engine.indices import Indices, is_endless
 from spdl_nodes.engine.notes import call_user
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
+from spdl_nodes.nodes import cache_format
 from spdl_nodes.nodes.cache_store import DiskStore, MemoryStore, Shelf
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Rearranging
+from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
@@ -60,16 +64,21 @@ class Cache(Rearranging[T]):
         return {}
 
     def _bind(self, run: Run) -> None:
-        nodes = list(self.input._walk())
-        self._subject = ascii(
-            [
-                self._version,
-                self._placement(),
-                [node._fingerprint() for node in nodes if not node._transparent],
-                [node._label() for node in nodes if not node.inputs],
-                [size for node in nodes for size in node._batch_sizes()],
-            ]
-        )
+        nodes = [node for node in self.input._walk() if not node._transparent]
+        described = [
+            self._version,
+            self._placement(),
+            [node._fingerprint() for node in nodes],
+            [node._label() for node in nodes if not node.inputs or node._batch_sizes()],
+            [_glimpse(node._dataset) for node in nodes if isinstance(node, IndexedSource)],
+        ]
+        self._subject = blake2b(ascii(described).encode(), digest_size=12).hexdigest()
+        owner = run.shared.setdefault((Cache, str(self._store), self._subject), id(self._store))
+        if isinstance(self._store, DiskStore) and owner != id(self._store):
+            raise ValueError(
+                f"two caches in {self._store} have inputs of the same structure, and would mix "
+                "their items up; give each its own key="
+            )
 
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
         return chunked(self._look_up(epoch, cursor, indices))
@@ -94,21 +103,22 @@ class Cache(Rearranging[T]):
                         yield item, place, mark
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
-        if cursor and self._key not in cursor:  # The state was saved without this cache.
+        subject, count = cursor.get(self._key, (None, 0))
+        if cursor and subject != self._subject:  # Its count is not of this cache's items.
             return self.input._open(epoch, cursor)
-        return chunked(self._play(epoch.in_order(), cursor))
+        return chunked(self._play(epoch.in_order(), cursor, count))
 
-    def _play(self, epoch: Epoch, cursor: Cursor) -> Iterator[Entry]:
+    def _play(self, epoch: Epoch, cursor: Cursor, start: int) -> Iterator[Entry]:
         """Give the stored start of the stream, and then go on from its last item's cursor."""
         with closing(self._store.open(self._subject)) as shelf:
-            for count in count_up(cursor.get(self._key, 0)):
+            for count in count_up(start):
                 epoch.scope.check()
                 if not shelf.holds(np.array([count]))[0]:
                     break
                 if isinstance(row := shelf.get(count), str):
                     return
                 item, position, cursor = row
-                yield item, position, marked(cursor.copy, self._key, count + 1)
+                yield item, position, marked(cursor.copy, self._key, [self._subject, count + 1])
             yield from self._record(shelf, entries(self.input._open(epoch, cursor)), count)
 
     def _record(self, shelf: Shelf, stream: Iterator[Entry], count: int) -> Iterator[Entry]:
@@ -116,8 +126,16 @@ class Cache(Rearranging[T]):
             store = partial(_put_row, shelf, count, _plain_position(position), mark)
             call_user(self._kind, position, store, item)
             count += 1
-            yield item, position, marked(mark, self._key, count)
+            yield item, position, marked(mark, self._key, [self._subject, count])
         shelf.put(count, _END)
+
+
+def _glimpse(dataset: Any) -> bytes | None:
+    """Return a few items of plain data, which tell most datasets of one length apart."""
+    if type(dataset) in (list, tuple, range, str, np.ndarray, torch.Tensor) and len(dataset):
+        with suppress(TypeError):
+            return cache_format.encode([dataset[place] for place in (0, len(dataset) // 2, -1)])
+    return None
 
 
 def _put_row(shelf: Shelf, count: int, position: Any, mark: Mark, item: Any) -> None:

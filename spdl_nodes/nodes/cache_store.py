@@ -8,7 +8,6 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from hashlib import blake2b
 from pathlib import Path
 from time import monotonic
 from typing import Any, Protocol
@@ -116,13 +115,12 @@ class DiskStore:
 
 class _DiskShelf:
     def __init__(self, store: DiskStore, subject: str) -> None:
-        self._store = store
-        self._subject = blake2b(subject.encode(), digest_size=12).hexdigest()
+        self._store, self._subject = store, subject
         self._unsaved: dict[int, bytes] = {}
         self._unsaved_bytes, self._flushed, self._full = 0, monotonic(), False
         store.file.parent.mkdir(parents=True, exist_ok=True)
         with self._explained():
-            self._db = sqlite3.connect(store.file, _LOCK_SECONDS, check_same_thread=False)
+            self._db = sqlite3.connect(store.file, timeout=_LOCK_SECONDS, check_same_thread=False)
             try:
                 self._prepare()
             except BaseException:

@@ -5,6 +5,8 @@ from typing import Any
 
 from spdl_nodes.engine.run import Run
 
+_STARTS_KEPT = 4
+
 
 class Claim:
     """There is one for each such object, shared by all the nodes over it."""
@@ -13,6 +15,9 @@ class Claim:
         self._subject = subject
         self._used = False
         self._holder: weakref.ref[Run] | None = None
+        #: For a node: the epoch that it is in, and its states at the starts of epochs and passes.
+        self.epoch: int | None = None
+        self.starts: dict[tuple[int, tuple[int, ...]], Any] = {}
 
     @staticmethod
     def on(subject: Any) -> "Claim":
@@ -20,6 +25,11 @@ class Claim:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Claim.on, (self._subject,)
+
+    def remember_start(self, which: tuple[int, tuple[int, ...]], state: Any) -> None:
+        self.starts[which] = state
+        for old in list(self.starts)[1:-_STARTS_KEPT]:  # The first stays, to go back to.
+            del self.starts[old]
 
     def use_up(self) -> None:
         """Claim an iterator, which can be read only once."""

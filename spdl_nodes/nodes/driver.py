@@ -67,7 +67,7 @@ class Driver:
     def set_epoch(self, number: int) -> None:
         place = self.place()
         if self._loaded is None or place.epoch != number:
-            carried = self._graph._carry(place.cursor) if number >= place.epoch else {}
+            carried = self._graph._carry(place.cursor) if number > place.epoch else {}
             self._move(Place(number, carried))
         self._named_epoch = number
 
@@ -170,6 +170,7 @@ class Driver:
         epoch, self._epoch = self._epoch, None
         if epoch is not None:
             epoch.scope.cancel()
+            epoch.shared.clear()
             self._take_failures(epoch)
 
     def _take_failures(self, epoch: Epoch) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.options import Options
 from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.seeds import Hashes, hashes, make_key
 from spdl_nodes.engine.work import Failed, Outcome
@@ -62,7 +63,8 @@ class Field:
         if not isinstance(steps, list | tuple):
             raise TypeError(
                 f"fields got {name}={describe(steps)}, but a field takes a list of operations, "
-                f"or None to drop it, and {name!r} is not an option"
+                f"like {name}=[...], or None to drop it. The options are seed, salt, "
+                + ", ".join(option for option in Options.__annotations__ if option != "key")
             )
         operations = list(takewhile(lambda step: isinstance(step, SampleOperation), steps))
         callables = tuple(steps[len(operations) :])
@@ -82,6 +84,11 @@ def _check_batch_callable(name: str, step: Any) -> None:
         raise TypeError(
             f"in field {name!r}, {describe(step)} is neither an operation nor a function on the "
             "batch; an operation is written with its brackets, like V.RandomHorizontalFlip()"
+        )
+    if type(step).__module__.startswith("torchvision.") and type(step).__name__ == "ToTensor":
+        raise TypeError(
+            f"in field {name!r}, the batch is a tensor already; V.Normalize(mean, std) does the "
+            "work of torchvision's ToTensor and Normalize"
         )
     if (drawing := _random_torchvision(step)) is not None:
         raise TypeError(
@@ -168,9 +175,10 @@ class FieldWork:
 
     def _decode_defaults(self, sample: Any) -> Decoded:
         if not isinstance(sample, Mapping):
+            parts = "s[0], 'label': s[1]" if isinstance(sample, tuple | list) else "s"
             raise TypeError(
-                f"fields takes samples that are dicts, got a {type(sample).__name__}; name its "
-                "parts first, like .map(lambda s: {'image': s[0], 'label': s[1]})"
+                f"fields takes samples that are dicts, got a {type(sample).__name__}; before "
+                f".batch(), name its parts, like .map(lambda s: {{'image': {parts}}})"
             )
         if not self._required <= sample.keys():
             missing = min(self._required - sample.keys())

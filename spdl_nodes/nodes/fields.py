@@ -57,7 +57,7 @@ class Fields(Staged[dict[str, Any]]):
         named = ", ".join(name for name, field in self._fields.items() if field is not None)
         super().__init__(node, settings, named, one_to_one=True)
         self._seed, self._salt = checked_seed(seed), salt
-        self._draws = any(field is not None and field.draws for field in self._fields.values())
+        self._draws |= any(field is not None and field.draws for field in self._fields.values())
 
     def _arguments(self) -> dict[str, Any]:
         return {"seed": self._seed, **({} if self._salt is None else {"salt": self._salt})}

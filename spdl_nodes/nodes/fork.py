@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
@@ -40,15 +41,20 @@ class Fork(Operation[T]):
         plans = run.shared.setdefault(Fork, WeakValueDictionary())
         key = (self._token, node._placement())
         plan: Operation[Any] = plans.get(key) or plans.setdefault(key, node._plan(run))
+        vars(plan)["_forks"] = vars(plan).get("_forks", 0) + 1
         return plan
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
-        tees = epoch.shared.setdefault(Fork, WeakValueDictionary())
-        key = (id(self.input), epoch.number, epoch.passes)
+        key = (Fork, id(self.input), epoch.number, epoch.passes if any(epoch.passes) else ())
         reader = _Reader(epoch, cursor, cursor.get(self._key, 0))
-        tee = tees.get(key)
-        if tee is None or not tee.join(reader):
-            tee = tees[key] = _Tee(self.input, self._buffer, self._run, epoch)
+        readers = vars(self.input)["_forks"]
+        new_tee = partial(_Tee, self.input, self._buffer, epoch)
+        tee = epoch.shared.get(key) or epoch.shared.setdefault(key, new_tee(readers))
+        joined = tee.join(reader)
+        if not tee.expected:
+            epoch.shared.pop(key, None)
+        if not joined:  # It resumes from before where the others have begun.
+            tee = new_tee(1)
             tee.join(reader)
         return self._read_tee(tee, reader)
 
@@ -71,28 +77,45 @@ class _Reader:
         self.chunks: deque[Chunk] = deque()
         self.held, self.gone = 0, False
 
+    def add(self, chunk: Chunk, number: int) -> None:
+        """Keep what it has not had of `chunk`, whose first item has that `number`."""
+        if part := chunk[max(self.start - number, 0) :]:
+            self.chunks.append(part)
+            self.held += len(part)
+
 
 class _Tee:
-    """Starts, at the first pull, from the cursor of the reader that is furthest behind."""
+    """Starts, at the first pull, from the cursor of the reader that is furthest behind.
 
-    def __init__(self, plan: Operation[Any], buffer: int, run: Run, epoch: Epoch) -> None:
+    Some operations open their input late, so chunks are also kept for the readers still expected.
+    """
+
+    def __init__(self, plan: Operation[Any], buffer: int, epoch: Epoch, expected: int) -> None:
+        self.expected = expected
         self._plan, self._buffer = plan, buffer
-        self._epoch = replace(epoch.in_order(), scope=run.scope(), failures=[])
+        self._epoch = replace(epoch.in_order(), scope=plan._run.scope(), failures=[])
         self._readers: WeakSet[_Reader] = WeakSet()  # One that is dropped unread holds nothing.
         self._chunks: Iterator[Chunk] | None = None
+        self._history: list[Chunk] = []
         self._error: BaseException | None = None
-        self._count = 0
+        self._first = self._count = 0
         self._lock = threading.Lock()
 
     def join(self, reader: _Reader) -> bool:
-        if self._chunks is not None or not self._lock.acquire(blocking=False):
-            return False
-        try:
-            if self._chunks is None:
-                self._readers.add(reader)
-            return self._chunks is None
-        finally:
-            self._lock.release()
+        with self._lock:
+            self.expected -= 1
+            history, start = self._history, self._first
+            if not self.expected:
+                self._history = []
+            if self._chunks is not None and reader.start < start:
+                return False
+            if self._count - start > self._buffer:
+                raise self._overflow()
+            self._readers.add(reader)
+            for chunk in history:
+                reader.add(chunk, start)
+                start += len(chunk)
+            return True
 
     def cancel_if_unread(self) -> None:
         if not self._live_readers():
@@ -117,7 +140,7 @@ class _Tee:
         if self._chunks is None:
             last = min(self._readers, key=lambda reader: reader.start)
             self._chunks = self._pieces(self._plan._open(self._epoch, last.cursor))
-            self._count = last.start
+            self._first = self._count = last.start
         try:
             chunk = next(self._chunks, None)
             if chunk is not None:
@@ -138,12 +161,17 @@ class _Tee:
 
     def _share(self, chunk: Chunk) -> None:
         for reader in self._live_readers():
-            if part := chunk[max(reader.start - self._count, 0) :]:
-                reader.chunks.append(part)
-                reader.held += len(part)
+            reader.add(chunk, self._count)
             if reader.held > self._buffer:
-                raise BufferError(
-                    f"one fork is more than buffer={self._buffer} items behind another. Read them "
-                    "at the same pace, raise buffer=, or chain twice from the node without fork."
-                )
+                raise self._overflow()
         self._count += len(chunk)
+        if self.expected and self._count - self._first <= self._buffer:
+            self._history.append(chunk)
+        else:
+            self._history = []
+
+    def _overflow(self) -> BufferError:
+        return BufferError(
+            f"one fork is more than buffer={self._buffer} items behind another. Read them at the "
+            "same pace, raise buffer=, or chain twice from the node without fork."
+        )

@@ -103,6 +103,7 @@ def passes_over(
 
 class Repeat(Rearranging[T]):
     _kind = "repeat"
+    _repeats = True
 
     def __init__(self, node: Node[T], times: int | None) -> None:
         super().__init__(node)
@@ -139,6 +140,7 @@ def _pair(first: int, second: int) -> list[int]:
 
 class RepeatEach(Counted[T]):
     _kind = "repeat_each"
+    _repeats = True
     _least = 1
 
     def __init__(self, node: Node[T], k: int) -> None:
@@ -172,6 +174,7 @@ def _each(length: int, copies: int, passes: Ints, places: Ints) -> Ints:
 
 class Enumerate(Operation[tuple[int, T]]):
     _kind = "enumerate"
+    _has_two_forms = True
 
     def _bind(self, run: Run) -> None:
         self._read = self.input._read and ReadSecond(self.input._read)

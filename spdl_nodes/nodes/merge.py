@@ -87,7 +87,7 @@ class Merge(_Stopping[T]):
         super().__init__(*nodes)
         self._draws = weights is not None
         self._weights = np.ones(len(nodes)) if weights is None else weights
-        self._seed, self._stop = checked_seed(seed), stop
+        self._seed, self._stop, self._repeats = checked_seed(seed), stop, stop == "cycle"
 
     def _arguments(self) -> dict[str, Any]:
         shares = [round(share, 12) for share in self._weights.tolist()]
@@ -195,6 +195,7 @@ class RuledMerge(_Stopping[T]):
     def __init__(self, *nodes: Node[T], stop: str, rule: Rule) -> None:
         super().__init__(*nodes)
         self._stop, self._rule, self._indexed = stop, rule, False
+        self._repeats = stop == "cycle"
 
     def _arguments(self) -> dict[str, Any]:
         return {**super()._arguments(), "stop": self._stop, "rule": True}

@@ -53,7 +53,7 @@ class Node(Root[T]):
             self.input = inputs[0]
 
     def _as_operation(self) -> Operation[T]:
-        from spdl_nodes.nodes.foreign import UserNode
+        from spdl_nodes.nodes.user_node import UserNode
 
         return UserNode(self)
 
@@ -131,7 +131,7 @@ class Node(Root[T]):
     def split(self, fractions: Sequence[float], seed: int = 0) -> tuple[Node[T], ...]:
         """Divide the items at random into graphs that never share one.
 
-        The parts of an indexed input have exact sizes; those of a stream, about those sizes.
+        The parts of an indexed input have exact sizes; those of a filtered one, about those sizes.
 
         >>> [len(part) for part in sn.source(range(10)).split([0.8, 0.2])]
         [8, 2]

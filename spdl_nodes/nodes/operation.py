@@ -42,6 +42,10 @@ class Operation(Node[T]):
     _replays = False
     #: It keeps its inputs' cursors apart, as a list under "inputs" in its own entry.
     _nests = False
+    #: Its cursor over a stream is not the one that it has when indexed.
+    _has_two_forms = False
+    #: It can give one item of its input more than once.
+    _repeats = False
     #: It gives something else each epoch.
     _draws = False
     #: If set on a plan, `_stream` carries keys, and this turns a key into its item.
@@ -173,6 +177,8 @@ class Operation(Node[T]):
 
     def _fingerprint(self) -> str:
         arguments = self._arguments()
+        if self._has_two_forms and not self._indexed:
+            arguments["stream"] = True
         if self._replays and (sizes := [s for node in self._walk() for s in node._batch_sizes()]):
             arguments["batch_sizes"] = sizes
         return _call_text(self._kind, arguments)
@@ -218,6 +224,8 @@ class Operation(Node[T]):
 
 class Rearranging(Operation[T]):
     """A node that, when indexed, only chooses which items of its input to ask for."""
+
+    _has_two_forms = True
 
     def _bind(self, run: Run) -> None:
         self._read = self.input._read

@@ -207,6 +207,19 @@ class Split(Rearranging[T]):
     def __init__(self, node: Node[T], low: float, high: float, seed: int) -> None:
         super().__init__(node)
         self._require_steady("the parts would share items")
+        for other in self.input._walk():
+            if other._repeats:
+                raise ValueError(
+                    f"split comes after {other._label()}, which can give an item twice, so the "
+                    "parts would share items. Put .split() before it."
+                )
+            if other._kind in ("interleave", "apply") or (
+                other._kind == "source" and not other._indexed
+            ):
+                raise TypeError(
+                    f"split cannot know that {other._label()} keeps its order from epoch to epoch. "
+                    "Split an indexed node before it, or .filter() on a hash of each item's id."
+                )
         self._low, self._high, self._seed = low, high, checked_seed(seed)
 
     @staticmethod

@@ -23,6 +23,7 @@ T = TypeVar("T", covariant=True)
 
 class Shard(Rearranging[T]):
     _kind = "shard"
+    _repeats = True
 
     def __init__(
         self, node: Node[T], rank: int | None, world_size: int | None, group: Any, tail: str
@@ -54,9 +55,6 @@ class Shard(Rearranging[T]):
     def _is_current(self) -> bool:
         now = self._given or _find_placement(self._group)
         return now == self._bound and super()._is_current()
-
-    def _arguments(self) -> dict[str, Any]:
-        return {} if self._indexed else {"stream": True}
 
     def _label(self) -> str:
         return f"shard(tail={self._tail!r})"

@@ -14,7 +14,7 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, Sizer, timed_runs
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.engine.indices import Indices
-from spdl_nodes.engine.readers import Read
+from spdl_nodes.engine.readers import OneAtATime, Read
 from spdl_nodes.engine.run import Run
 from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
@@ -66,6 +66,7 @@ class IndexedSource(Rearranging[T]):
     def __init__(self, dataset: Any, thread_safe: bool = True) -> None:
         super().__init__()
         self._dataset, self._thread_safe, self._indexed = dataset, thread_safe, True
+        self._guarded = dataset if thread_safe else OneAtATime(dataset)
 
     def _length(self) -> int:
         return len(self._dataset)
@@ -79,7 +80,7 @@ class IndexedSource(Rearranging[T]):
     def _bind(self, run: Run) -> None:
         # Looking up a built-in sequence costs less than sending it to a worker.
         self._is_plain = type(self._dataset) in (list, tuple, range)
-        self._reader = Read(self._label(), self._dataset)
+        self._reader = Read(self._label(), self._guarded)
         self._read = self._reader if self._thread_safe and not self._is_plain else None
 
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:

@@ -33,6 +33,7 @@ class Staged(Operation[T]):
         self._settings, self._name = settings, settings.name or f"{self._kind}({what})"
         self._one_to_one = one_to_one and settings.on_error != "skip"
         self._indexed = self._indexed and self._one_to_one
+        self._draws = self._draws or settings.on_error == "replace"
         if settings.on_error == "replace" and not (one_to_one and self._samples()._indexed):
             raise TypeError(
                 f"on_error='replace' draws another item, so {self._name} must be a one-to-one map "
@@ -43,7 +44,8 @@ class Staged(Operation[T]):
         return self.input._length() if self._one_to_one else None
 
     def _tie(self) -> Tie:
-        return self.input._tie() if self._one_to_one else self._tied_to(Tie.RANK)
+        portable = self._one_to_one and self._settings.ordered
+        return self.input._tie() if portable else self._tied_to(Tie.RANK)
 
     def _label(self) -> str:
         settings, default = self._settings, Settings()

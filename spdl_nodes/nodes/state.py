@@ -1,6 +1,8 @@
 """The stored form of a graph's state, and the checks that it fits. See docs/state.md."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -45,7 +47,7 @@ def save(place: Place, identity: Identity) -> dict[str, Any]:
         "version": VERSION,
         "fingerprint": list(identity.fingerprint),
         "epoch": place.epoch,
-        "position": deepcopy(place.cursor),
+        "position": _packed(place.cursor),
         "finished": place.finished,
         "world_size": identity.world_size if tie >= Tie.WORLD_SIZE else None,
         "rank": identity.rank if tie >= Tie.RANK else None,
@@ -76,4 +78,18 @@ def load(state: Any, identity: Identity) -> Place:
                 "Only a graph that is indexed and one-to-one resumes on other ranks; for this one, "
                 "keep the world size and give each rank the state that it saved."
             )
-    return Place(int(state["epoch"]), deepcopy(dict(state["position"])), bool(state["finished"]))
+    position = state["position"]
+    cursor = json.loads(position) if isinstance(position, str) else deepcopy(dict(position))
+    return Place(int(state["epoch"]), cursor, bool(state["finished"]))
+
+
+def _packed(cursor: Cursor) -> str | Cursor:
+    """Return one string if JSON can hold the cursor, which a foreign node's state may prevent.
+
+    torch.distributed.checkpoint loads only the keys that a fresh state has, so it would drop the
+    entries of a dict without a word, and the epoch would start again.
+    """
+    with suppress(TypeError, ValueError):
+        if json.loads(text := json.dumps(cursor)) == cursor:
+            return text
+    return deepcopy(cursor)

@@ -7,27 +7,12 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from spdl_nodes.io import File
+from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.paths import LabelledPaths, Paths
 
-_IMAGE_EXTENSIONS = (
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".gif",
-    ".avif",
-    ".heic",
-    ".heif",
-    ".bmp",
-    ".ppm",
-    ".pgm",
-    ".tif",
-    ".tiff",
-)
+_SEVERAL_PATTERNS = "for several, join a node for each with sn.concat"
 _LITTER = {
     "__macosx",
     "__pycache__",
@@ -49,6 +34,8 @@ def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
     the path below `root`, where `**` stands for any number of folders. Letter case is ignored.
     The order is sorted, and hidden files and system litter are left out.
     """
+    if not isinstance(pattern, str):
+        raise TypeError(f"pattern must be one string, got {pattern!r}; {_SEVERAL_PATTERNS}")
     folder = _existing_folder(root)
     parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
     parts = parts if "/" in pattern else ["**", *parts]
@@ -57,7 +44,8 @@ def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
         if _matches(path.lower().split(os.sep), parts):
             paths.append(path)
     if not paths:
-        raise FileNotFoundError(f"no file under {folder!r} matches {pattern!r}; check both")
+        fix = f"braces are not expanded; {_SEVERAL_PATTERNS}" if "{" in pattern else "check both"
+        raise FileNotFoundError(f"no file under {folder!r} matches {pattern!r}; {fix}")
     return FileList(paths)
 
 
@@ -72,13 +60,14 @@ def image_folder(root: str | os.PathLike[str]) -> "ImageFolder":
     samples = LabelledPaths(folder)
     for label, name in enumerate(classes):
         for path in _walk(folder, name):
-            if path.lower().endswith(_IMAGE_EXTENSIONS):
+            if os.path.splitext(path)[1].lower() in EXTENSIONS:
                 samples.append(path)
                 samples.labels.append(label)
     if not samples:
         raise FileNotFoundError(
             f"found no images in the sub-folders of {folder!r}. image_folder expects one folder "
-            "for each class, like cat/1.jpg; for images without classes, use sn.list_files."
+            "for each class, like cat/1.jpg; for images without classes, use "
+            "sn.list_files(root).map(lambda file: {'image': file})."
         )
     return ImageFolder(samples, classes)
 
@@ -101,6 +90,8 @@ class ImageFolder(IndexedSource[dict[str, Any]]):
 
 
 def _existing_folder(root: str | os.PathLike[str]) -> str:
+    if "://" in os.fspath(root):
+        raise ValueError(f"{root!r} is a URL; give a local folder, or a mount of the remote one")
     # Absolute, so that a later chdir does not move the data.
     folder = os.path.join(os.getcwd(), os.path.expanduser(root))
     if not os.path.exists(folder):
@@ -113,6 +104,13 @@ def _existing_folder(root: str | os.PathLike[str]) -> str:
 def _visible(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
         visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+    for entry in visible:
+        # It may stand for a whole class. One that is named like a file fails when it is read.
+        if entry.is_symlink() and "." not in entry.name and not os.path.exists(entry):
+            raise FileNotFoundError(
+                f"{entry.path!r} links to {os.readlink(entry)!r}, which does not exist; "
+                "restore that, or remove the link"
+            )
     return sorted(visible, key=lambda entry: entry.name)
 
 

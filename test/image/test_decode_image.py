@@ -58,6 +58,7 @@ FILES = {
     "gif inset": gif_with_inset_frame(),
     "gif inset transparent": gif_with_inset_frame(transparency=3),
     "avif": encode(RGB, "AVIF", speed=10),
+    "avif alpha": encode(RGBA, "AVIF", speed=10),
     "bmp": encode(RGB, "BMP"),
     "ppm": encode(RGB, "PPM"),
     "pgm": encode(RGB.convert("L"), "PPM"),

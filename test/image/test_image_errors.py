@@ -18,7 +18,7 @@ from image_samples import (
     run,
     run_batch,
 )
-from PIL import ImageFile
+from PIL import Image, ImageFile
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
@@ -199,3 +199,12 @@ assert decode_pixels(sys.argv[1]).nbytes == 144_000_000
 assert psutil.Process().memory_info().rss - before < 30_000_000
 """
     subprocess.run([sys.executable, "-c", code, tmp_path / "big.jpg"], check=True)
+
+
+def test_samples_that_would_be_clipped_are_refused():
+    grey = np.arange(64).reshape(8, 8)
+    for array in ((grey / 64).astype(np.float32), (grey * 128).astype(np.int32)):
+        with pytest.raises(sn.FormatError, match="scale them to uint8"):
+            run(encode(Image.fromarray(array), "TIFF"), V.Decode())
+    labels = encode(Image.fromarray(grey.astype(np.int32)), "TIFF")
+    assert np.array_equal(run(labels, V.Decode("L"))[:, :, 0], grey)

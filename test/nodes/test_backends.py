@@ -242,3 +242,13 @@ def test_sub_interpreters_have_modules_of_their_own(monkeypatch):
     with node.map(lambda x: hasattr(plain, "marker"), workers=2, backend="interpreter") as apart:
         assert not any(apart)
     assert check(indexed(range(9)).filter(plain.is_odd).flat_map(plain.copies), ["interpreter"])[0]
+
+
+def test_shutting_an_executor_down_under_a_graph_is_an_error_not_a_hang():
+    executor, release = ThreadPoolExecutor(1), threading.Event()
+    node = indexed(range(50)).map(lambda x: x and release.wait(30), workers=4, backend=executor)
+    next(node)
+    executor.shutdown(wait=False, cancel_futures=True)
+    release.set()
+    with pytest.raises(RuntimeError, match=r"shut ?down"):
+        list(iter(node.next, None))

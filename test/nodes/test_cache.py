@@ -154,3 +154,21 @@ def test_ranks_share_a_cache_and_one_may_be_killed_while_writing(tmp_path):
     )
     assert all((array == x).all() for x, array in enumerate(node))
     assert len(calls) < 200
+
+
+def test_a_state_with_another_batch_size_does_not_spoil_the_cache(tmp_path):
+    small, large = (indexed(range(12)).batch(size).cache(tmp_path) for size in (2, 4))
+    pull(small, 2)
+    whole = [[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11]]
+    for _ in range(2):
+        large.load_state_dict(small.state_dict())
+        assert [list(large) for _ in range(3)] == [whole[1:], whole, whole]
+
+
+def test_graphs_in_one_folder_do_not_mix(tmp_path):
+    parts = indexed([0, 10]).interleave(lambda x: sn.source(range(x, x + 2)).cache(tmp_path), 1)
+    assert list(parts) == [0, 1, 10, 11]
+    base = indexed(range(3))
+    assert [len(list(base.batch(2, drop).cache(tmp_path))) for drop in (True, False)] == [1, 2]
+    with pytest.raises(ValueError, match="its own key="):
+        list(sn.zip(base.map(str).cache(tmp_path), base.map(float).cache(tmp_path)))

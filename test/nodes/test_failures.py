@@ -298,3 +298,11 @@ def test_an_error_in_a_stream_follows_the_items_before_it():
 
 def test_an_error_beyond_take_is_never_seen():
     assert list(stream(range(1, 9)).map(plain.fail_on_fives, workers=3).take(4)) == GOOD[:4]
+
+
+@pytest.mark.parametrize("then", [lambda n: n.take(8), lambda n: n.enumerate(), sn.concat])
+def test_adding_skip_is_refused_where_it_changes_the_cursor(then):
+    strict, tolerant = (then(indexed(range(9)).map(abs, on_error=on)) for on in ("raise", "skip"))
+    next(strict)
+    with pytest.raises(sn.StateMismatch, match="stream=True"):
+        tolerant.load_state_dict(strict.state_dict())

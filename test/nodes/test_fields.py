@@ -5,6 +5,7 @@ import pytest
 import torch
 from graphs import check, indexed, notes, pull
 from PIL import Image
+from torchvision import transforms
 from torchvision.transforms import v2
 
 import spdl_nodes as sn
@@ -136,10 +137,12 @@ def test_two_image_fields_draw_apart(folder):
         (lambda n: n.batch(2).fields(), ValueError, "V.CenterCrop"),
         (lambda n: n.batch(2).fields(img=AUGMENT), KeyError, "has only"),
         (lambda n: n.batch(2).fields(image=AUGMENT[0]), TypeError, "takes a list"),
-        (lambda n: n.batch(2).fields(num_workers=2), TypeError, "not an option"),
+        (lambda n: n.batch(2).fields(num_workers=2), TypeError, "options are .*workers"),
         (lambda n: n.batch(2).fields(image=[V.RandomHorizontalFlip]), TypeError, "brackets"),
         (lambda n: n.batch(2).fields(image=[abs, V.Resize(3)]), TypeError, "move it before"),
         (lambda n: n.batch(2).fields(image=[v2.Compose([v2.ColorJitter(1)])]), TypeError, "once"),
+        (lambda n: n.batch(2).fields(image=[transforms.ToTensor()]), TypeError, "V.Normalize"),
+        (lambda n: n.map(V.Resize(3), key="image"), TypeError, r"\.fields\("),
         (lambda n: n.map(len).batch(2).fields(), TypeError, "samples that are dicts"),
         (lambda n: n.batch(2).fields(image=AUGMENT).cache(), ValueError, "changes with the epoch"),
     ],

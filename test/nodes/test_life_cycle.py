@@ -130,7 +130,8 @@ def test_close_from_another_thread_wakes_the_consumer(kind):
 
 
 STUCK = """
-    import os, sys, time, spdl_nodes as sn
+    import os, signal, sys, time, spdl_nodes as sn
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     def work(x):
         if x:
             os.write(1, b"%d\\n" % os.getpid())

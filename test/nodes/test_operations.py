@@ -101,8 +101,9 @@ def test_epoch_length_goes_on_across_epochs(source):
     assert list(node) == [3, 4, 0]
     node.set_epoch(4)
     assert list(node) == [2, 3, 4]
-    node.set_epoch(0)
-    assert list(node) == [0, 1, 2]
+    for _ in range(2):
+        node.set_epoch(0)
+        assert list(node) == [0, 1, 2]
 
 
 def test_epoch_length_of_a_stream_reads_each_item_once():
@@ -158,12 +159,12 @@ def test_sample_without_replacement():
         indexed("abcd").sample(4, weights=[1, 0, 1, 1], replacement=False)
 
 
-@both_sources
+@pytest.mark.parametrize("source", [indexed, lambda items: indexed(items).filter(lambda _: True)])
 def test_split_parts_never_share_an_item(source):
     parts = [check(part) for part in source(range(40)).split([0.7, 0.2, 0.1], seed=3)]
     assert all(first == second for first, second in parts)
     assert sorted(x for first, _ in parts for x in first) == list(range(40))
-    assert source is stream or [len(first) for first, _ in parts] == [28, 8, 4]
+    assert source is not indexed or [len(first) for first, _ in parts] == [28, 8, 4]
 
 
 @pytest.mark.parametrize("then", [lambda n: n.split([0.5, 0.5]), lambda n: n.cache()])
@@ -171,6 +172,19 @@ def test_split_and_cache_refuse_what_changes_with_the_epoch(then):
     for node in (indexed(ITEMS).shuffle().map(str), indexed(ITEMS).random_map(plain.draw)):
         with pytest.raises(ValueError, match="changes with the epoch"):
             then(node)
+
+
+def test_split_refuses_what_could_leak():
+    for node in (
+        indexed(ITEMS).repeat(2),
+        indexed(ITEMS).repeat_each(2),
+        indexed(ITEMS).shard(0, 2),
+    ):
+        with pytest.raises(ValueError, match="can give an item twice"):
+            node.split([0.5, 0.5])
+    for node in (stream(ITEMS), indexed(ITEMS).interleave(range)):
+        with pytest.raises(TypeError, match="hash of each item"):
+            node.split([0.5, 0.5])
 
 
 def test_key_changes_one_field_of_a_copy():
@@ -245,6 +259,8 @@ def test_unordered_loses_and_repeats_nothing(source, tail):
         (lambda: indexed([]).repeat(), ValueError, "empty"),
         (lambda: list(stream([]).repeat()), ValueError, "empty"),
         (lambda: indexed(ITEMS).split([0.5, 0.4]), ValueError, "add up to 1"),
+        (lambda: list(indexed(ITEMS).filter(lambda x: double_later(x))), TypeError, "async def"),
+        (lambda: list(indexed(ITEMS).map(lambda x: double_later(x))), TypeError, "async def"),
         (lambda: sn.source(3), TypeError, "source takes"),
         (lambda: sn.concat([1]), TypeError, "wrap it in sn.source"),
         (lambda: len(indexed(ITEMS).filter(bool)), TypeError, "depends on the data"),

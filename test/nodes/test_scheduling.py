@@ -164,3 +164,16 @@ def test_stats_name_the_slowest_stage(backend):
         list(graph)
     assert graph.stats().bottleneck == "slow"
     assert [stage.items for stage in graph.stats()] == [20, 20, 20]
+
+
+def test_a_dataset_that_is_not_thread_safe_is_read_by_one_thread_at_a_time():
+    class Exclusive(plain.Squares):
+        def __getitem__(self, index):
+            assert lock.acquire(blocking=False)
+            time.sleep(0.002)
+            lock.release()
+            return index
+
+    lock = threading.Lock()
+    parts = sn.source(Exclusive(40), thread_safe=False).split([0.5, 0.5])
+    assert sorted(sn.merge(*(part.prefetch(8) for part in parts))) == list(range(40))

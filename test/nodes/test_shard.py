@@ -110,3 +110,12 @@ def test_the_rank_comes_from_the_process_group_also_for_a_subprocess():
 def test_empty_ranks_are_an_error():
     with pytest.raises(ValueError, match="3 items for 4 ranks"):
         list(indexed(range(3)).shard(0, 4, tail="drop"))
+
+
+def test_an_unordered_stage_ties_the_state_to_its_rank():
+    first, second = (
+        indexed(range(12)).shard(r, 2).map(abs, workers=3, ordered=False) for r in (0, 1)
+    )
+    next(first)
+    with pytest.raises(sn.StateMismatch, match="rank"):
+        second.load_state_dict(first.state_dict())

@@ -118,6 +118,18 @@ def test_folder_mistakes_are_explained(tmp_path):
         sn.list_files(tmp_path / "1.jpg")
     with pytest.raises(FileNotFoundError, match=r"matches '\*.png'"):
         sn.list_files(tmp_path, "*.png")
+    with pytest.raises(TypeError, match=r"sn\.concat"):
+        sn.list_files(tmp_path, ["*.jpg", "*.png"])
+    with pytest.raises(ValueError, match="is a URL"):
+        sn.image_folder("s3://bucket/train")
+
+
+def test_a_class_whose_link_is_broken_does_not_shift_the_labels(tmp_path):
+    touch(tmp_path, "a/1.jpg", "c/1.pbm")
+    assert len(sn.image_folder(tmp_path)) == 2
+    (tmp_path / "b").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(FileNotFoundError, match="unmounted"):
+        sn.image_folder(tmp_path)
 
 
 def test_paths_are_packed(tmp_path):

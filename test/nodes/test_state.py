@@ -127,6 +127,18 @@ def test_state_is_small_plain_data():
     assert len(json.dumps(node.state_dict())) < 400
 
 
+@pytest.mark.filterwarnings("ignore:.*single process")
+def test_a_state_survives_torchs_distributed_checkpoint(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    node, resumed = shuffled(), shuffled()
+    node.set_epoch(1)
+    pull(node, 5)
+    dcp.save({"data": node}, checkpoint_id=tmp_path)
+    dcp.load({"data": resumed}, checkpoint_id=tmp_path)
+    assert list(resumed) == epochs(2)[1][5:]
+
+
 def test_resume_seeks():
     node = sn.source(plain.Squares(10_000)).shuffle().batch(10)
     pull(node, 900)
@@ -141,7 +153,7 @@ def test_a_billion_items_shuffle_and_resume_in_flat_memory():
     node = sn.source(range(10**9)).shuffle().batch(64)
     tracemalloc.start()
     first = next(node)
-    node.load_state_dict({**node.state_dict(), "position": {"index": 9 * 10**8}})
+    node.load_state_dict({**node.state_dict(), "position": json.dumps({"index": 9 * 10**8})})
     later = next(node)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

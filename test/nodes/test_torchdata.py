@@ -146,3 +146,49 @@ def test_an_error_in_a_users_node_names_it():
     with pytest.raises(TypeError) as caught:
         list(indexed([1, "a"]).apply(RunningSum))
     assert "apply(RunningSum)" in notes(caught)
+
+
+class Passing(sn.Node):
+    def next(self):
+        return next(self.input)
+
+
+LATE = [lambda n: n.apply(Passing), lambda n: n.repeat(1), lambda n: n.cache()]
+
+
+@pytest.mark.parametrize("late", LATE)
+def test_a_fork_that_opens_late_still_shares_the_run(late):
+    first, second = sn.source(iter(range(8))).fork(2)
+    assert list(sn.zip(first, late(second))) == [(x, x) for x in range(8)]
+    first, second = indexed(range(9)).apply(Passing).fork(2)
+    assert check(sn.zip(first.skip(2), late(second)))[1] == [(x + 2, x) for x in range(7)]
+
+
+def test_their_node_refuses_to_be_read_at_two_places():
+    first, second = sn.source(tn.IterableWrapper(range(8))).fork(2)
+    with pytest.raises(RuntimeError, match="different places"):
+        list(sn.zip(first.batch(1), second.take(2).repeat(4)))
+
+
+@pytest.mark.parametrize(
+    "then",
+    [lambda n: n.apply(Passing), lambda n: n.shuffle(buffer=4), lambda n: n.batch(9).unbatch()],
+)
+def test_their_epochs_survive_any_resume(then):
+    def build():
+        return then(sn.source(tn.SamplerWrapper(DistributedSampler(range(8), 1, 0))))
+
+    node = build()
+    expected = [list(node) for _ in range(4)]
+    for epoch in (0, 3):
+        node = build()
+        for _ in range(epoch):
+            list(node)
+        taken = pull(node, 2)
+        node.close()
+        for resumed in (build(), node):
+            resumed.load_state_dict(node.state_dict())
+            assert taken + list(resumed) == expected[epoch]
+    for epoch in (1, 3, 0):
+        node.set_epoch(epoch)
+        assert list(node) == expected[epoch]
