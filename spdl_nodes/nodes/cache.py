@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from itertools import count as count_up
@@ -103,6 +104,8 @@ class Cache(Rearranging[T]):
                         yield item, place, mark
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
+        # Always its first epoch, so that an input that shuffles itself is the same cold or warm.
+        epoch = replace(epoch, number=0, passes=())
         subject, count = cursor.get(self._key, (None, 0))
         if cursor and subject != self._subject:  # Its count is not of this cache's items.
             return self.input._open(epoch, cursor)

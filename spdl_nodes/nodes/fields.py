@@ -19,7 +19,6 @@ from spdl_nodes.engine.options import Options, Settings
 from spdl_nodes.engine.readers import ReadEach
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import child_position, hashes, position_array
-from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.window import Result
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.field_work import Decoded, Field, FieldWork, Samples
@@ -72,14 +71,7 @@ class Fields(Staged[dict[str, Any]]):
         each = read.read if isinstance(read, ReadEach) and self._workers_read() else None
         settings = self._settings
         self._work = FieldWork(self._fields, each, settings.tolerated)
-        self._stage = Stage(
-            run,
-            self._name,
-            self._work,
-            settings,
-            depth=self._kinds.total(),
-            chunk_seconds=_TASK_SECONDS,
-        )
+        self._make_stage(self._work, chunk_seconds=_TASK_SECONDS)
         self._buffers = {name: BufferPool() for name in self._work.fixed_shapes()}
         # A call that has timed out may still write, so it must not be given the batch's memory.
         self._in_place = settings.shares_memory() and settings.timeout is None

@@ -82,7 +82,7 @@ class Stepper:
         if self.displaced:
             raise RuntimeError(
                 "two parts of the graph read this node at different places, which it cannot "
-                "serve; make a second node, or put .cache() after it"
+                "serve; give each part a node of its own"
             )
 
     def snapshot(self) -> dict[str, Any] | None:

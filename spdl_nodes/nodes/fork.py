@@ -41,15 +41,14 @@ class Fork(Operation[T]):
         plans = run.shared.setdefault(Fork, WeakValueDictionary())
         key = (self._token, node._placement())
         plan: Operation[Any] = plans.get(key) or plans.setdefault(key, node._plan(run))
-        vars(plan)["_forks"] = vars(plan).get("_forks", 0) + 1
+        plan._forks += 1
         return plan
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         key = (Fork, id(self.input), epoch.number, epoch.passes if any(epoch.passes) else ())
         reader = _Reader(epoch, cursor, cursor.get(self._key, 0))
-        readers = vars(self.input)["_forks"]
         new_tee = partial(_Tee, self.input, self._buffer, epoch)
-        tee = epoch.shared.get(key) or epoch.shared.setdefault(key, new_tee(readers))
+        tee = epoch.shared.get(key) or epoch.shared.setdefault(key, new_tee(self.input._forks))
         joined = tee.join(reader)
         if not tee.expected:
             epoch.shared.pop(key, None)

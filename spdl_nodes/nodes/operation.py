@@ -50,6 +50,8 @@ class Operation(Node[T]):
     _draws = False
     #: If set on a plan, `_stream` carries keys, and this turns a key into its item.
     _read: Reader | None = None
+    #: How many forks read this plan.
+    _forks = 0
     _run: Run
     _read_stats: StageStats | None
 

@@ -13,6 +13,7 @@ from spdl_nodes.engine.options import Settings
 from spdl_nodes.engine.seeds import first_position, make_key
 from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.window import Result
+from spdl_nodes.engine.work import Task
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.shard import unsharded
@@ -53,6 +54,10 @@ class Staged(Operation[T]):
         changed = [name for name in shown if getattr(settings, name) != getattr(default, name)]
         named = self._name if settings.name is None else f"{self._kind}(name={settings.name!r})"
         return ", ".join([named[:-1], *(f"{n}={getattr(settings, n)!r}" for n in changed)]) + ")"
+
+    def _make_stage(self, task: Task, **tuning: Any) -> None:
+        depth = self._kinds.total()
+        self._stage = Stage(self._run, self._name, task, self._settings, depth=depth, **tuning)
 
     def _workers_read(self) -> bool:
         """Whether the source is read in this stage's tasks, which must then hold the dataset."""

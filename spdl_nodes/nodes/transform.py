@@ -16,7 +16,6 @@ from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.options import Options, Settings
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import child_position, first_position, hashes, position_array
-from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
@@ -73,15 +72,7 @@ class Transform(Staged[T]):
             reseeds=settings.in_processes(),
             drains=bool(settings.worker_count() or settings.timeout or self._is_async),
         )
-        self._stage = Stage(
-            run,
-            self._name,
-            self._work,
-            settings,
-            depth=self._kinds.total(),
-            is_async=self._is_async,
-            chunk_limit=self._chunk_limit,
-        )
+        self._make_stage(self._work, is_async=self._is_async, chunk_limit=self._chunk_limit)
 
     def _keys(
         self, source: Operation[Any], epoch: Epoch, cursor: Cursor, indices: Indices | None

@@ -172,3 +172,11 @@ def test_graphs_in_one_folder_do_not_mix(tmp_path):
     assert [len(list(base.batch(2, drop).cache(tmp_path))) for drop in (True, False)] == [1, 2]
     with pytest.raises(ValueError, match="its own key="):
         list(sn.zip(base.map(str).cache(tmp_path), base.map(float).cache(tmp_path)))
+
+
+def test_a_stream_that_shuffles_itself_is_frozen_alike_cold_or_warm():
+    def build():
+        return indexed([0, 10]).interleave(lambda x: indexed(range(x, x + 5)).shuffle()).cache()
+
+    first, second = check(build)
+    assert first == second
