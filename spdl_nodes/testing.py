@@ -63,8 +63,10 @@ def check_node(
             # Starting other workers is slow, so those resume once, in the middle.
             checker.check_resumes(retuned, label, stride=3 if backend == "thread" else None)
     # The workers of an executor are its owner's to end.
-    if not _uses_executor(build(), backends) and (leaked := _resources() - before):
-        raise AssertionError(f"left behind after close(): {', '.join(sorted(leaked))}")
+    if not _uses_executor(build(), backends) and _resources() - before:
+        gc.collect()  # Only now, because it is slow.
+        if leaked := _resources() - before:
+            raise AssertionError(f"left behind after close(): {', '.join(sorted(leaked))}")
     return checker.epochs
 
 
@@ -194,7 +196,6 @@ def _members(items: Any) -> Iterator[Any]:
 
 
 def _resources() -> set[str]:
-    gc.collect()
     found = {f"thread {each.name} ({each.ident})" for each in threading.enumerate()}
     for path in glob.glob("/proc/self/task/*/children"):
         with suppress(OSError):

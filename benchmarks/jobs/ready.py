@@ -9,7 +9,6 @@ from itertools import count
 from benchmarks import peers
 from benchmarks.job import Job, epochs_of
 
-DEPTH = 2
 job = Job(
     title="next() with a batch ready, after a step of 3 ms that does not hold the GIL",
     items=100,
@@ -26,16 +25,14 @@ def make_batch(index):
     return [index] * 32
 
 
-@job.loader("spdl_nodes", imports=peers.OURS)
-def ours(_, workers):
+def ours(depth, _, workers):
     import spdl_nodes as sn
 
-    return sn.source(range(job.items)).map(make_batch).prefetch(DEPTH).__iter__
+    return sn.source(range(job.items)).map(make_batch).prefetch(depth).__iter__
 
 
-@job.loader("bare-queue", imports=["torch"])
-def bare(_, workers):
-    batches = queue.Queue(DEPTH)
+def bare(depth, _, workers):
+    batches = queue.Queue(depth)
 
     def fill():
         for index in count():
@@ -43,6 +40,11 @@ def bare(_, workers):
 
     threading.Thread(target=fill, daemon=True).start()
     return epochs_of(job.items, iter(batches.get, None))
+
+
+for depth in (2, 16):
+    job.loader(f"spdl_nodes-{depth}", imports=peers.OURS)(partial(ours, depth))
+    job.loader(f"bare-queue-{depth}", imports=["torch"])(partial(bare, depth))
 
 
 @job.loader("dataloader", imports=peers.DATALOADER)

@@ -1,5 +1,7 @@
 """Our nodes in torchdata's, theirs in ours, and users' own."""
 
+import threading
+
 import plain
 import pytest
 import torchdata.nodes as tn
@@ -140,6 +142,21 @@ def test_check_node_catches_a_reused_item_and_a_wrong_len():
 
     with pytest.raises(AssertionError, match=r"len\(\) is 3"):
         check(indexed([1, 2]).apply(Boastful))
+
+
+def test_check_node_catches_a_thread_that_is_left_behind():
+    release = threading.Event()
+
+    class Leaky(RunningSum):
+        def reset(self, initial_state=None):
+            super().reset(initial_state)
+            threading.Thread(target=release.wait, name="leaked").start()
+
+    try:
+        with pytest.raises(AssertionError, match="thread leaked"):
+            check(indexed([1]).apply(Leaky))
+    finally:
+        release.set()
 
 
 def test_an_error_in_a_users_node_names_it():
