@@ -1,8 +1,10 @@
 """What a stream is opened with: its epoch, and the scope that cancels it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakSet
 
 from spdl_nodes.engine.errors import Cancelled
 from spdl_nodes.engine.seeds import make_key
@@ -14,11 +16,19 @@ class Scope:
     def __init__(self) -> None:
         self.cancelled = False
         self.wakers: set[Callable[[], object]] = set()
+        #: The generators that read users' iterables. Only the pulling thread touches them.
+        self.sources: WeakSet[Generator[Any, None, None]] = WeakSet()
 
     def cancel(self) -> None:
         self.cancelled = True
         for wake in self.wakers.copy():
             wake()
+
+    def close_sources(self) -> None:
+        """Free-threaded Python would finalise them only when their idle thread next runs."""
+        for source in list(self.sources):
+            with suppress(Exception):  # As when a generator is dropped.
+                source.close()
 
     def check(self) -> None:
         if self.cancelled:

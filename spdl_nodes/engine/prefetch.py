@@ -150,8 +150,10 @@ class Feed:
                 break
             self._filling = True
             self._pull(self._chunks)
-        if self._chunks is None and self._wanted and not self.epoch.scope.cancelled:
-            self._run_ahead()
+        if self._chunks is None:
+            self.epoch.scope.close_sources()
+            if self._wanted and not self.epoch.scope.cancelled:
+                self._run_ahead()
 
     def _pull(self, chunks: Iterator[Chunk]) -> None:
         chunk: _Delivery

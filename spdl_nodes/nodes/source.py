@@ -2,7 +2,16 @@
 
 import inspect
 import os
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Set, Sized
+from collections.abc import (
+    AsyncIterable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Set,
+    Sized,
+)
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -136,8 +145,9 @@ class StreamSource(Operation[T]):
         if self._claim is not None:
             self._claim.use_up()
         stats = self._reading_stats(self._label())
-        sizer = Sizer()
-        for run in timed_runs(self._items(epoch, count), sizer):
+        sizer, items = Sizer(), self._items(epoch, count)
+        epoch.scope.sources.add(items)
+        for run in timed_runs(items, sizer):
             epoch.scope.check()
             stats.items += len(run)
             stats.seconds += sizer.last_seconds
@@ -145,7 +155,7 @@ class StreamSource(Operation[T]):
             yield Chunk(run, places, Lazy(lambda place: {key: place + 1}, places))
             count += len(run)
 
-    def _items(self, epoch: Epoch, skipped: int) -> Iterator[T]:
+    def _items(self, epoch: Epoch, skipped: int) -> Generator[T, None, None]:
         stream: Any = self._source
         try:
             if hasattr(stream, "set_epoch"):
