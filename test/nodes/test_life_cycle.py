@@ -15,7 +15,9 @@ from graphs import (
     BACKENDS,
     eventually,
     indexed,
+    needs_interpreters,
     our_threads,
+    pull,
     run_script,
     running,
     start_script,
@@ -145,6 +147,9 @@ STAGES = [
     "map(work, workers=2).prefetch()",
     "map(work, workers=2, backend='process').prefetch()",
     "map(work).prefetch(backend='process')",
+    pytest.param(
+        "map(work, workers=2, backend='interpreter').prefetch()", marks=needs_interpreters
+    ),
     "map(work, workers=1, backend='process').prefetch(backend='process')",
 ]
 
@@ -190,3 +195,35 @@ def test_a_forked_child_runs_its_own_workers_and_leaves_the_parents():
                 os._exit(2)
         assert os.waitpid(child, 0)[1] == 0
         assert [next(node)[0] for _ in range(5000)] == list(range(8, 40_008, 8))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_abandoned_iterators_reuse_the_workers_of_any_backend(backend):
+    with busy(backend) as node:
+        pull(node, 500)
+        threads, children = set(our_threads()), set(psutil.Process().children())
+        for _ in range(200):
+            assert next(iter(node)) == [0, 2, 4, 6]
+        assert (set(our_threads()), set(psutil.Process().children())) == (threads, children)
+
+
+def test_workers_memory_does_not_climb_as_they_read_a_large_dataset():
+    class Names:
+        def __init__(self):
+            self.names = [f"{number:060}" for number in range(400_000)]
+
+        def __len__(self):
+            return len(self.names)
+
+        def __getitem__(self, index):
+            return self.names[index]
+
+    def private_bytes():
+        return sum(child.memory_full_info().uss for child in psutil.Process().children())
+
+    with sn.source(Names()).shuffle().map(len, workers=2, backend="process") as node:
+        items = iter(node)
+        assert sum(itertools.islice(items, 40_000)) == 40_000 * 60
+        before = private_bytes()
+        assert sum(items) == 360_000 * 60
+        assert private_bytes() < before + (8 << 20)
