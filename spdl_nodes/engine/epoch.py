@@ -64,10 +64,14 @@ class Epoch:
     #: Other ranks have items left, so this rank must not move on alone when it has none.
     others_go_on: list[bool] = field(default_factory=list, compare=False)
 
+    @property
+    def identity(self) -> tuple[int, ...]:
+        """Equal for epochs that give the same items. First passes are as if unrepeated."""
+        return (self.number, *self.passes) if any(self.passes) else (self.number,)
+
     def key(self, seed: int, salt: str) -> int:
-        """Return the key of an operation's random draws. First passes draw as if unrepeated."""
-        passes = self.passes if any(self.passes) else ()
-        return make_key(seed, salt, self.number, *passes)
+        """Return the key of an operation's random draws."""
+        return make_key(seed, salt, *self.identity)
 
     def take_failures(self) -> list[Failure]:
         taken = self.failures.copy()

@@ -17,7 +17,7 @@ class Claim:
         self._holder: weakref.ref[Run] | None = None
         #: For a node: the epoch that it is in, and its states at the starts of epochs and passes.
         self.epoch: int | None = None
-        self.starts: dict[tuple[int, tuple[int, ...]], Any] = {}
+        self.starts: dict[tuple[int, ...], Any] = {}
 
     @staticmethod
     def on(subject: Any) -> "Claim":
@@ -26,7 +26,7 @@ class Claim:
     def __reduce__(self) -> tuple[Any, ...]:
         return Claim.on, (self._subject,)
 
-    def remember_start(self, which: tuple[int, tuple[int, ...]], state: Any) -> None:
+    def remember_start(self, which: tuple[int, ...], state: Any) -> None:
         self.starts[which] = state
         for old in list(self.starts)[1:-_STARTS_KEPT]:  # The first stays, to go back to.
             del self.starts[old]

@@ -59,7 +59,7 @@ class Fields(Staged[dict[str, Any]]):
         self._draws |= any(field is not None and field.draws for field in self._fields.values())
 
     def _arguments(self) -> dict[str, Any]:
-        return {"seed": self._seed, **({} if self._salt is None else {"salt": self._salt})}
+        return self._seed_arguments()
 
     def _samples(self) -> Operation[Any]:
         if self._settings.on_error == "replace" and not isinstance(self.input, Batch):
@@ -83,7 +83,7 @@ class Fields(Staged[dict[str, Any]]):
         return self._assemble(results, self._tally(epoch, cursor), epoch)
 
     def _seeds(self, epoch: Epoch, positions: Any) -> NDArray[np.uint64]:
-        return hashes(epoch.key(self._seed, self._salt or self._key), position_array(positions))
+        return hashes(self._random_key(epoch), position_array(positions))
 
     def _spread(self, chunks: Iterator[Chunk], epoch: Epoch) -> Iterator[Chunk]:
         """Yield a chunk of samples for each batch. Its "cursors" lead back to the batch."""

@@ -143,7 +143,7 @@ class Foreign(Stepped[T]):
             earlier.displaced = True
         stepper, saved, claim = Stepper(self._node, epoch), cursor.get(self._key, {}), self._claim
         self._stepper = weakref.ref(stepper)
-        which = (epoch.number, epoch.passes if any(epoch.passes) else ())
+        which = epoch.identity
         if "state" in saved or which in claim.starts:
             self._node.reset(copy.deepcopy(saved.get("state", claim.starts.get(which))))
         else:
@@ -162,10 +162,10 @@ class Foreign(Stepped[T]):
         if previous is not None and previous[0] < number:
             current, state = previous
         else:
-            current, state = 0, claim.starts.get((0, ()))
+            current, state = 0, claim.starts.get((0,))
         node.reset(copy.deepcopy(state))
         if claim.epoch is None and state is None and (first := Stepper(node, Epoch(0)).snapshot()):
-            claim.remember_start((0, ()), first["state"])
+            claim.remember_start((0,), first["state"])
         for _ in range(current, number):
             next(node, None)
             node.reset(None)

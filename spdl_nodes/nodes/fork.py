@@ -45,7 +45,7 @@ class Fork(Operation[T]):
         return plan
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
-        key = (Fork, id(self.input), epoch.number, epoch.passes if any(epoch.passes) else ())
+        key = (Fork, id(self.input), epoch.identity)
         reader = _Reader(epoch, cursor, cursor.get(self._key, 0))
         new_tee = partial(_Tee, self.input, self._buffer, epoch)
         tee = epoch.shared.get(key) or epoch.shared.setdefault(key, new_tee(self.input._forks))

@@ -121,7 +121,7 @@ class Merge(_Stopping[T]):
         return ENDLESS if is_endless(sum(quotas)) else sum(quotas)
 
     def _jitter_key(self, epoch: Epoch) -> int | None:
-        return epoch.key(self._seed, self._key) if self._draws else None
+        return self._random_key(epoch) if self._draws else None
 
     def _mapping(self, epoch: Epoch) -> Mapping:
         sizes, quotas = np.array([node._size() for node in self.inputs]), np.array(self._quotas())

@@ -48,6 +48,8 @@ class Operation(Node[T]):
     _repeats = False
     #: It gives something else each epoch.
     _draws = False
+    _seed = 0
+    _salt: str | None = None
     #: If set on a plan, `_stream` carries keys, and this turns a key into its item.
     _read: Reader | None = None
     #: How many forks read this plan.
@@ -131,6 +133,12 @@ class Operation(Node[T]):
         raise NotImplementedError
 
     # What the above give.
+
+    def _seed_arguments(self) -> dict[str, Any]:
+        return {"seed": self._seed, **({} if self._salt is None else {"salt": self._salt})}
+
+    def _random_key(self, epoch: Epoch) -> int:
+        return epoch.key(self._seed, self._salt or self._key)
 
     def _size(self) -> int:
         """Return the length of an indexed node."""

@@ -39,17 +39,16 @@ class Shuffle(Rearranging[T]):
         self._replays = not self._indexed
 
     def _arguments(self) -> dict[str, Any]:
-        salt = {} if self._salt is None else {"salt": self._salt}
-        return {"seed": self._seed, **salt, **({} if self._indexed else {"buffer": self._buffer})}
+        return {**self._seed_arguments(), **({} if self._indexed else {"buffer": self._buffer})}
 
     def _mapping(self, epoch: Epoch) -> Mapping:
-        key = epoch.key(self._seed, self._salt or self._key)
+        key = self._random_key(epoch)
         return partial(_shuffled, key, self._size())
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         assert self._buffer is not None
         blocks = batches(self.input._stream(epoch.in_order(), cursor, None), self._buffer)
-        return self._shuffle_blocks(blocks, epoch.key(self._seed, self._salt or self._key), cursor)
+        return self._shuffle_blocks(blocks, self._random_key(epoch), cursor)
 
     def _shuffle_blocks(self, blocks: Iterator[Chunk], key: int, before: Cursor) -> Iterator[Chunk]:
         number, offset = before.get(self._key, (0, 0))
@@ -158,12 +157,11 @@ class Sample(Rearranging[T]):
         return self._count
 
     def _arguments(self) -> dict[str, Any]:
-        salt = {} if self._salt is None else {"salt": self._salt}
         drawn = {"n": self._count, "weights": self._digest, "replacement": self._replacement}
-        return {**drawn, "seed": self._seed, **salt}
+        return {**drawn, **self._seed_arguments()}
 
     def _mapping(self, epoch: Epoch) -> Mapping:
-        key, size = epoch.key(self._seed, self._salt or self._key), self.input._size()
+        key, size = self._random_key(epoch), self.input._size()
         if self._replacement:
             return partial(_drawn, key, size, self._cumulative)
         if self._weights is None:

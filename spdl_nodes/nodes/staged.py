@@ -26,7 +26,6 @@ _ATTEMPTS = 10
 
 class Staged(Operation[T]):
     _stage: Stage
-    _seed: int
     _spares: Operation[Any] | None = None
 
     def __init__(self, node: Node[Any], settings: Settings, what: str, one_to_one: bool) -> None:

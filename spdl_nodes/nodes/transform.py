@@ -30,8 +30,6 @@ T = TypeVar("T", covariant=True)
 class Transform(Staged[T]):
     _work_kind: Literal["map", "filter", "flat_map"] = "map"
     _passes_rng = False
-    _seed = 0
-    _salt: str | None = None
     _chunk_limit = MAX_CHUNK
     _work: Work
 
@@ -81,7 +79,7 @@ class Transform(Staged[T]):
         chunks = (source._stream if self._reads else source._open)(epoch, cursor, indices)
         if not self._work.takes_seeds:
             return chunks
-        return map(partial(_with_seeds, epoch.key(self._seed, self._salt or self._key)), chunks)
+        return map(partial(_with_seeds, self._random_key(epoch)), chunks)
 
     def _results(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Result]:
         if self._settings.ordered or epoch.needs_order or indices is not None:
@@ -150,8 +148,7 @@ class RandomMap(Map[T]):
         self._seed, self._salt = checked_seed(seed), salt
 
     def _arguments(self) -> dict[str, Any]:
-        salt = {} if self._salt is None else {"salt": self._salt}
-        return {"seed": self._seed, **salt, **super()._arguments()}
+        return {**self._seed_arguments(), **super()._arguments()}
 
 
 class Collate(Map[T]):
