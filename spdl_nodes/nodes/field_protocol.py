@@ -1,8 +1,8 @@
-"""What `.fields` asks of the operations in a field's list."""
+"""What `.fields` asks of the operations in a field's list, and may ask of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, ClassVar
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -43,4 +43,17 @@ class SampleOperation(ABC):
         """Compile a field's operations, of which the first is of this class.
 
         Raises `TypeError` or `ValueError` if they do not form a pipeline.
+        """
+
+
+@runtime_checkable
+class RunReader(Protocol):
+    """A source's reader that gives up the GIL once for a run of samples, not for each."""
+
+    def read_run(
+        self, keys: Sequence[Any], dropped: Collection[str], /
+    ) -> tuple[list[Any], Exception | None]:
+        """Return the samples up to the first that cannot be read, and that one's error.
+
+        The fields in `dropped` need not be read.
         """

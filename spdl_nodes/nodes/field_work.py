@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.utils.data import default_collate
 
 from spdl_nodes.engine.errors import describe, escaped_stop
 from spdl_nodes.engine.options import Options
@@ -17,8 +16,8 @@ from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.seeds import Hashes, hashes, make_key
 from spdl_nodes.engine.work import Failed, Outcome
 from spdl_nodes.io import File
-from spdl_nodes.io._image import decode_pixels, is_image
-from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
+from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
+from spdl_nodes.nodes.field_protocol import Decoder, RunReader, SampleOperation
 
 #: One sample's values by field.
 Decoded = dict[str, Any]
@@ -34,18 +33,11 @@ _RANDOM_NAMES = (
     "ScaleJitter",
     "JPEG",
 )
-_NEVER_IMAGES = (int, float, str, bool, type(None))
+_PLAIN = (int, float, str, bool, type(None))
 
 
 class _InBatch:
     """Stands for a value that has been written to the batch's memory."""
-
-
-@dataclass
-class _Pixels:
-    """An image of a field that has no operations: (H, W, C)."""
-
-    array: NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -141,6 +133,7 @@ class FieldWork:
         self._keys = {name: make_key(name) for name in self._decoders}
         self._required = {name for name, field in self.fields.items() if field is not None}
         self._dropped = self.fields.keys() - self._required
+        self._run_reader = self.read if isinstance(self.read, RunReader) else None
 
     def fixed_shapes(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
         decoders = self._decoders.items()
@@ -151,13 +144,8 @@ class FieldWork:
 
     def __call__(self, keys: Samples, seconds: float, progress: Any = None) -> Outcome:
         started = perf_counter()
-        samples, outputs, unread = [], [], None
-        for _, key in _tracked(keys.keys, progress):
-            try:
-                samples.append(key if self.read is None else self.read(key))
-            except Exception as error:
-                unread = Failed(error, None)
-                break
+        samples, unread = self._read_samples(keys.keys, progress)
+        outputs = []
         errors: dict[int, Exception] = {}
         for row, sample in _tracked(samples, progress):
             try:
@@ -167,11 +155,26 @@ class FieldWork:
                 errors[row] = error
         for name in self._decoders:
             self._decode_field(name, keys, outputs, errors, progress)
-        results: list[Any] = [*outputs, *([unread] if unread else [])]
+        results: list[Any] = [*outputs, *([] if unread is None else [Failed(unread, None)])]
         for row, failure in errors.items():
             results[row] = Failed(escaped_stop(failure), describe(samples[row]))
-        failed = [*sorted(errors), *([len(samples)] if unread else [])]
+        failed = [*sorted(errors), *([] if unread is None else [len(samples)])]
         return Outcome(results, perf_counter() - started, failed)
+
+    def _read_samples(
+        self, keys: Sequence[Any], progress: Any
+    ) -> tuple[Sequence[Any], Exception | None]:
+        if self.read is None:
+            return keys, None
+        if self._run_reader is not None:
+            return self._run_reader.read_run(keys, self._dropped)
+        samples = []
+        for _, key in _tracked(keys, progress):
+            try:
+                samples.append(self.read(key))
+            except Exception as error:
+                return samples, error
+        return samples, None
 
     def _decode_defaults(self, sample: Any) -> Decoded:
         if not isinstance(sample, Mapping):
@@ -185,11 +188,11 @@ class FieldWork:
             raise KeyError(f"fields was given {missing}=, but the sample has only {list(sample)}")
         decoded = {name: sample[name] for name in sample if name not in self._dropped}
         for name, value in decoded.items():
-            if name not in self._decoders and not isinstance(value, _NEVER_IMAGES):
-                if is_image(value):
-                    decoded[name] = _Pixels(decode_pixels(value))
-                elif isinstance(value, File):
-                    decoded[name] = value.read()
+            if name not in self._decoders:
+                if not isinstance(value, _PLAIN):
+                    decoded[name] = decode_default(name, value)
+            elif isinstance(value, File) and not getattr(value, "is_local", True):
+                decoded[name] = value.read()
         return decoded
 
     def _decode_field(
@@ -221,10 +224,11 @@ class FieldWork:
     ) -> dict[str, Any]:
         """Make the batch of `samples`, which were decoded for these `rows` of `memory`."""
         names = samples[0].keys()
-        if odd := next((sample.keys() for sample in samples if sample.keys() != names), None):
+        if (odd := next((each for each in samples if each.keys() != names), None)) is not None:
             raise KeyError(
-                f"samples in one batch have different fields, {list(names)} and {list(odd)}; "
-                "drop the optional ones, like .fields(extra=None)"
+                f"samples in one batch have different fields, {_outline(samples[0])} and "
+                f"{_outline(odd)}; drop the optional ones, like .fields(extra=None), or name them, "
+                "like .fields(extra=[], on_error='skip'), to skip the samples that lack them"
             )
         batch = {}
         for name in names:
@@ -245,15 +249,12 @@ class FieldWork:
                     memory[place] = memory[row] if value is _InBatch else value
             return self._decoders[name].as_tensor(memory[: len(rows)])
         if name in self._decoders:
-            return self._decoders[name].as_tensor(_stack(name, values))
-        if all(isinstance(value, _Pixels) for value in values):
-            pixels = _stack(name, [value.array for value in values])
-            return torch.from_numpy(pixels).permute(0, 3, 1, 2)
-        try:
-            return _collate_values(values)
-        except (TypeError, RuntimeError, ValueError) as error:
-            error.add_note(f"Field {name!r} cannot be stacked. To drop it, pass {name}=None.")
-            raise
+            return self._decoders[name].as_tensor(stack_sized(name, values))
+        return collate_default(name, values)
+
+
+def _outline(sample: Decoded) -> str:
+    return f"{list(sample)}" + (f" in {describe(sample['__key__'])}" if "__key__" in sample else "")
 
 
 def _tracked(values: Sequence[Any], progress: Any) -> Iterator[tuple[int, Any]]:
@@ -262,21 +263,3 @@ def _tracked(values: Sequence[Any], progress: Any) -> Iterator[tuple[int, Any]]:
         if progress is not None:
             progress[0] = row
         yield row, value
-
-
-def _collate_values(values: list[Any]) -> Any:
-    kinds = set(map(type, values))
-    if _Pixels in kinds:
-        raise TypeError("some of its values are images and some are not")
-    if type(None) in kinds:  # None is ordinary data, and no tensor can hold it.
-        return values
-    return default_collate([float(v) for v in values] if kinds == {int, float} else values)
-
-
-def _stack(name: str, arrays: list[NDArray[Any]]) -> NDArray[Any]:
-    if odd := next((array.shape for array in arrays if array.shape != arrays[0].shape), None):
-        raise ValueError(
-            f"field {name!r} has sizes {arrays[0].shape} and {odd} in one batch; end its list with "
-            f"an operation that gives one size, like {name}=[V.Resize(256), V.CenterCrop(224)]"
-        )
-    return np.stack(arrays)

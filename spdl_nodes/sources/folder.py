@@ -3,7 +3,6 @@
 import heapq
 import os
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any
 
 from spdl_nodes.io import File
@@ -11,8 +10,8 @@ from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.paths import LabelledPaths, Paths
+from spdl_nodes.sources.patterns import SEVERAL_PATTERNS, Pattern
 
-_SEVERAL_PATTERNS = "for several, join a node for each with sn.concat"
 _LITTER = {
     "__macosx",
     "__pycache__",
@@ -34,17 +33,14 @@ def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
     the path below `root`, where `**` stands for any number of folders. Letter case is ignored.
     The order is sorted, and hidden files and system litter are left out.
     """
-    if not isinstance(pattern, str):
-        raise TypeError(f"pattern must be one string, got {pattern!r}; {_SEVERAL_PATTERNS}")
+    wanted = Pattern(pattern)
     folder = _existing_folder(root)
-    parts = [part for part in pattern.lower().split("/") if part not in ("", ".")]
-    parts = parts if "/" in pattern else ["**", *parts]
     paths = Paths(folder)
     for path in _walk(folder, ""):
-        if _matches(path.lower().split(os.sep), parts):
+        if wanted.matches(path):
             paths.append(path)
     if not paths:
-        fix = f"braces are not expanded; {_SEVERAL_PATTERNS}" if "{" in pattern else "check both"
+        fix = f"braces are not expanded; {SEVERAL_PATTERNS}" if "{" in pattern else "check both"
         raise FileNotFoundError(f"no file under {folder!r} matches {pattern!r}; {fix}")
     return FileList(paths)
 
@@ -134,12 +130,3 @@ def _walk(root: str, start: str) -> Iterator[str]:
 def _identity(path: str) -> tuple[int, int] | str:
     status = os.stat(path)
     return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
-
-
-def _matches(names: list[str], parts: list[str]) -> bool:
-    if not parts or not names:
-        return not parts and not names
-    if parts[0] == "**":
-        rest = parts[1:] or ["*"]
-        return any(_matches(names[skipped:], rest) for skipped in range(len(names)))
-    return fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])

@@ -1,0 +1,161 @@
+// The module spdl_nodes.io._native_ranges. Its stub describes the function.
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace spdl_nodes::ranges {
+namespace {
+
+// A Python exception is already set.
+struct PythonError {};
+
+template <typename T>
+T checked(T result) {
+  if (!result) throw PythonError();
+  return result;
+}
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Reference = std::unique_ptr<PyObject, Release>;
+
+struct Range {
+  long long offset;
+  size_t size;
+  char* out;
+};
+
+struct File {
+  std::vector<Range> ranges;
+  int error = 0;
+  bool is_short = false;
+  struct stat status = {};
+};
+
+void read_range(int descriptor, const Range& range, File& file) {
+  constexpr size_t kMostAtOnce = 1 << 30;
+  for (size_t done = 0; done < range.size && !file.error && !file.is_short;) {
+    const size_t wanted = std::min(range.size - done, kMostAtOnce);
+    const ssize_t count = pread(descriptor, range.out + done, wanted, range.offset + done);
+    if (count > 0) done += size_t(count);
+    if (count < 0 && errno != EINTR) file.error = errno;
+    file.is_short = count == 0;
+  }
+}
+
+void read_file(const char* path, File& file) {
+  int descriptor;
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  while ((descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0) {
+    if (errno == EINTR) continue;
+    file.error = errno;
+    return;
+  }
+  for (const Range& range : file.ranges) read_range(descriptor, range, file);
+  // Last, because a write changes the times before it changes the bytes.
+  if (fstat(descriptor, &file.status) != 0) file.error = errno;
+  close(descriptor);
+}
+
+long long nanoseconds(const timespec& time) { return time.tv_sec * 1000000000LL + time.tv_nsec; }
+
+PyObject* outcome(const File& file) {
+  if (file.error) return PyLong_FromLong(file.error);
+  if (file.is_short) Py_RETURN_NONE;
+#ifdef __APPLE__
+  const timespec modified = file.status.st_mtimespec, changed = file.status.st_ctimespec;
+#else
+  const timespec modified = file.status.st_mtim, changed = file.status.st_ctim;
+#endif
+  const long long size = file.status.st_size;
+  return Py_BuildValue("LLL", size, nanoseconds(modified), nanoseconds(changed));
+}
+
+// Returns a list of bytes objects that `file` is going to fill.
+PyObject* make_room(PyObject* spans, File& file) {
+  const Reference pairs(checked(PySequence_Tuple(spans)));
+  Reference parts(checked(PyList_New(PyTuple_GET_SIZE(pairs.get()))));
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs.get()); ++i) {
+    const Reference pair(checked(PySequence_Tuple(PyTuple_GET_ITEM(pairs.get(), i))));
+    long long offset;
+    Py_ssize_t size;
+    checked(PyArg_ParseTuple(pair.get(), "Ln", &offset, &size));
+    if (offset < 0 || size < 0) {
+      PyErr_SetString(PyExc_ValueError, "an offset or a size is negative");
+      throw PythonError();
+    }
+    PyObject* part = checked(PyBytes_FromStringAndSize(nullptr, size));
+    PyList_SET_ITEM(parts.get(), i, part);
+    file.ranges.push_back({offset, size_t(size), PyBytes_AS_STRING(part)});
+  }
+  return parts.release();
+}
+
+PyObject* read_ranges(PyObject* argument) {
+  const Reference requests(checked(PySequence_Tuple(argument)));
+  std::map<std::string, File> files;
+  std::vector<std::pair<const File*, Reference>> answers;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(requests.get()); ++i) {
+    const Reference request(checked(PySequence_Tuple(PyTuple_GET_ITEM(requests.get(), i))));
+    PyObject *encoded, *spans;
+    checked(PyArg_ParseTuple(request.get(), "O&O", PyUnicode_FSConverter, &encoded, &spans));
+    File& file = files[PyBytes_AS_STRING(Reference(encoded).get())];
+    answers.emplace_back(&file, Reference(make_room(spans, file)));
+  }
+
+  // No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
+  // happen in a destructor.
+  PyThreadState* state = PyEval_SaveThread();
+  for (auto& [path, file] : files) read_file(path.c_str(), file);
+  PyEval_RestoreThread(state);
+
+  Reference results(checked(PyList_New(answers.size())));
+  for (size_t i = 0; i < answers.size(); ++i) {
+    const auto& [file, parts] = answers[i];
+    const Reference stamp(checked(outcome(*file)));
+    PyObject* filled = file->error || file->is_short ? Py_None : parts.get();
+    PyList_SET_ITEM(results.get(), i, checked(PyTuple_Pack(2, stamp.get(), filled)));
+  }
+  return results.release();
+}
+
+PyObject* entry_point(PyObject*, PyObject* argument) {
+  try {
+    return read_ranges(argument);
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
+
+PyMethodDef methods[] = {{"read_ranges", entry_point, METH_O, nullptr}, {}};
+
+PyModuleDef_Slot slots[] = {
+#if PY_VERSION_HEX >= 0x030C0000
+    {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
+#endif
+#if PY_VERSION_HEX >= 0x030D0000
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+    {},
+};
+
+PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, "_native_ranges", nullptr, 0, methods, slots, nullptr, nullptr, nullptr,
+};
+
+}  // namespace
+}  // namespace spdl_nodes::ranges
+
+PyMODINIT_FUNC PyInit__native_ranges() { return PyModuleDef_Init(&spdl_nodes::ranges::definition); }
