@@ -8,6 +8,8 @@ class File(os.PathLike[str]):
     """
 
     __slots__ = ("path",)
+    #: False for a file from a remote folder. `read()` downloads it, and `path` is its URL.
+    is_local = True
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdl_nodes.io._errors import FormatError
+from spdl_nodes.io._file import File
 from spdl_nodes.io._native_image import MAX_FILE_BYTES, MAX_SIDE
 
 #: A path, an encoded image, or contiguous `(H, W, C)` pixels.
@@ -26,6 +27,8 @@ def is_pil_image(value: object) -> bool:
 
 def describe(value: Any) -> str:
     """Name a sample in an error message."""
+    if isinstance(value, File):
+        return repr(value.path)
     if isinstance(value, str | os.PathLike):
         return repr(os.fspath(value))
     if is_pil_image(value) and getattr(value, "filename", None):
@@ -47,6 +50,8 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 
 
 def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> NativeInput:
+    if isinstance(value, File) and not value.is_local:
+        return _encoded(value.read())
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
         if b"\0" in os.fsencode(path):

@@ -14,3 +14,29 @@ def changed(name: str, before: str, now: str) -> ObjectChanged:
         f"{name} has changed since its first part was read (it was {before}, and is {now}), so "
         "the rest would not fit; restore the file, or start the epoch again"
     )
+
+
+class Failure(Exception):
+    """Why one attempt failed. `attempt` turns the last of them into the user's error."""
+
+
+class Transient(Failure):
+    def __init__(self, reason: str, retry_after: float = 0.0) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class Missing(Failure):
+    pass
+
+
+class Denied(Failure):
+    """Fresh credentials may help."""
+
+
+class PastTheEnd(Failure):
+    """The file is no longer than the offset that was asked for."""
+
+
+def with_type(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

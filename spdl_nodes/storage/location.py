@@ -1,9 +1,12 @@
 """Files that have not been opened yet."""
 
 from spdl_nodes.io import File
+from spdl_nodes.storage.cached_stream import CachedStream
+from spdl_nodes.storage.client import Version
 from spdl_nodes.storage.options import Storage
+from spdl_nodes.storage.remote_stream import RemoteStream
 from spdl_nodes.storage.stream import LocalStream, Stream
-from spdl_nodes.storage.urls import is_url, redact
+from spdl_nodes.storage.urls import is_url, join, redact
 
 
 class Location:
@@ -18,14 +21,18 @@ class Location:
         self._address, self._storage = address, storage
         self.is_local = not is_url(address)
         #: The path if it is local, and else the URL without credentials or a signature.
-        self.name = redact(address)
+        self.name = address if self.is_local else redact(address)
 
     def open(self, offset: int = 0, version: str | None = None) -> Stream:
         """Return a stream from byte `offset`. For a remote file, the first read makes the request.
 
         With the `version` of an earlier stream, a file that differs raises `ObjectChanged`.
         """
-        return LocalStream(self._address, offset, version)
+        if self.is_local:
+            return LocalStream(self._address, offset, version)
+        kind = RemoteStream if self._storage.cache_dir is None else CachedStream
+        expected = None if version is None else Version.parse(version)
+        return kind(self._address, self._storage, offset, expected)
 
     def read(self) -> bytes:
         """Return the whole file."""
@@ -38,7 +45,7 @@ class Location:
 
     def below(self, relative: str) -> "Location":
         """Return the location of a path that `walk` gave for this folder."""
-        return Location(f"{self._address.rstrip('/')}/{relative}", self._storage)
+        return Location(join(self._address, relative), self._storage)
 
     def __repr__(self) -> str:
         return f"Location({self.name!r})"
@@ -55,6 +62,12 @@ class RemoteFile(File):
 
     def read(self) -> bytes:
         return self.location.read()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RemoteFile) and other.location._address == self.location._address
+
+    def __hash__(self) -> int:
+        return hash(self.path)
 
     def __fspath__(self) -> str:
         raise TypeError(f"{self.path} is remote, so it has no path on this machine; call .read()")

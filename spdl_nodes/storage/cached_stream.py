@@ -1,0 +1,233 @@
+"""A remote file that is read through the cache.
+
+Whoever first wants a file downloads it at full speed, on a thread, and all its readers follow the
+growing copy. So no rank waits for another's consumer, which could be waiting for that rank.
+Whenever the cache cannot serve, the stream goes on from the server at the same offset.
+"""
+
+import io
+import logging
+import os
+import threading
+from dataclasses import replace
+from time import monotonic
+
+from spdl_nodes.storage import cache_store
+from spdl_nodes.storage.attempts import attempt
+from spdl_nodes.storage.cache_store import HEADER_BYTES, Entry, content_bytes, read_header
+from spdl_nodes.storage.client import Version, client_for
+from spdl_nodes.storage.errors import DownloadError, changed
+from spdl_nodes.storage.options import Storage
+from spdl_nodes.storage.remote_stream import BLOCK_BYTES, LazyStream, RemoteStream
+
+_FOLLOW_SECONDS = 0.01
+_OFFLINE_SECONDS = 60.0
+_HELD_BACK_BYTES = 1 << 16
+_log = logging.getLogger("spdl_nodes")
+_warned: set[str] = set()
+#: By reader, until when cached files are used without asking the server, which is down.
+_offline_until: dict[int, float] = {}
+
+
+def _warn_of(entry: Entry, error: OSError) -> None:
+    if entry.folder not in _warned:
+        _warned.add(entry.folder)
+        _log.warning("Some downloads are not kept in %s: %s", entry.folder, error)
+
+
+class _Download:
+    """Copies a stream into the cache. Its thread refers to no reader, so dropping one ends it."""
+
+    def __init__(self, source: RemoteStream, entry: Entry, part: io.FileIO) -> None:
+        self._source, self._entry, self._part = source, entry, part
+        self._progress = threading.Condition()
+        self._thread: threading.Thread | None = None
+        self._available, self._has_ended = 0, False
+        #: What the server did, as opposed to the disk.
+        self.error: Exception | None = None
+
+    def start(self, version: Version) -> None:
+        if version.size is not None and version.size <= BLOCK_BYTES:
+            self._run(version)
+        else:
+            name = "spdl_nodes download"
+            self._thread = threading.Thread(None, self._run, name, [version], daemon=True)
+            self._thread.start()
+
+    def wait_for(self, position: int) -> int:
+        """Return how many bytes may be read there, which is none if the download has ended."""
+        with self._progress:
+            self._progress.wait_for(lambda: self._available > position or self._has_ended)
+            return max(0, self._available - position)
+
+    def join(self) -> None:
+        if self._thread not in (None, threading.current_thread()):
+            self._thread.join(1.0)
+
+    def _run(self, version: Version) -> None:
+        written, is_finished = 0, False
+        view = memoryview(bytearray(min(version.size or BLOCK_BYTES, BLOCK_BYTES)))
+        try:
+            while count := self._fill(view):
+                self._entry.append(self._part, view[:count])
+                written += count
+                # A reader that needs no more closes us, so it gets the end only once that is kept.
+                self._publish(written - _HELD_BACK_BYTES)
+            if self.error is None:
+                self._entry.finish(self._part, version.tag)
+                is_finished = True
+        except OSError as error:
+            _warn_of(self._entry, error)
+        finally:
+            if not is_finished:
+                self._entry.abandon()
+            cache_store.unlock_and_close(self._part)
+            self._source.close()
+            self._publish(written, has_ended=True)
+
+    def _fill(self, view: memoryview) -> int:
+        filled = 0
+        try:
+            while self.error is None and (count := self._source.readinto(view[filled:])):
+                filled += count
+        except Exception as error:
+            self.error = error.with_traceback(None)
+        return filled
+
+    def _publish(self, available: int, has_ended: bool = False) -> None:
+        with self._progress:
+            self._available, self._has_ended = available, has_ended
+            self._progress.notify_all()
+
+
+class CachedStream(LazyStream):
+    def __init__(self, url: str, storage: Storage, offset: int, expected: Version | None) -> None:
+        super().__init__(url, storage, offset, expected)
+        self._file: io.FileIO | None = None
+        self._download: _Download | None = None
+        self._direct: RemoteStream | None = None
+
+    def _start(self) -> Version:
+        storage, endpoint = self._storage, client_for(self._url, self._storage).endpoint
+        root = str(storage.cache_dir)
+        entry = Entry(root, storage.cache_bytes, storage.created_ns, endpoint, self._url)
+        try:
+            found = self._from_cache(entry)
+        except OSError as error:
+            if error.errno is None:  # Then it is one of ours, about the server.
+                raise
+            _warn_of(entry, error)
+            found = None
+        if found is None:
+            self._release()
+            found = self._go_direct().found()
+        if self._expected is not None and not self._expected.matches(found):
+            raise changed(self.name, str(self._expected), str(found))
+        self._found = found
+        return found
+
+    def _from_cache(self, entry: Entry) -> Version | None:
+        while True:
+            self._release()
+            if kept := entry.open():
+                self._file, version = kept
+                if entry.is_confirmed(self._file) or self._is_current(entry, *kept):
+                    return version
+                entry.remove()
+            elif self._position > BLOCK_BYTES:  # A resume does not download what came before.
+                return None
+            elif claimed := entry.claim():
+                part, is_ours = claimed
+                if is_ours:
+                    return self._begin_download(entry, part)
+                self._file = part
+                self._follow(part, -1)
+                if (begun := read_header(part)) or cache_store.is_locked(part):
+                    return begun
+
+    def _is_current(self, entry: Entry, file: io.FileIO, kept: Version) -> bool:
+        url, storage, cancel = self._url, self._storage, self._cancel
+        if monotonic() < _offline_until.get(storage.created_ns, 0):
+            return True
+        few = replace(storage.retries, times=min(storage.retries.times, 2))
+        try:
+            now = attempt(lambda client: client.version(url, cancel), url, storage, cancel, few)
+        except DownloadError as error:
+            _log.warning("Using cached files without checking that they are current: %s", error)
+            _offline_until[storage.created_ns] = monotonic() + _OFFLINE_SECONDS
+            return True
+        if is_current := bool(kept.tag) and kept.matches(now):
+            entry.confirm(file)
+        return is_current
+
+    def _begin_download(self, entry: Entry, part: io.FileIO) -> Version:
+        source = RemoteStream(self._url, self._storage, 0, self._expected)
+        self._cancel.interrupt_with(source.close)
+        try:
+            version = source.found()
+            try:
+                entry.append(part, cache_store.header(version), coming=version.size or 0)
+                self._file = io.FileIO(os.dup(part.fileno()))
+                self._download = _Download(source, entry, part)
+            except OSError as error:
+                _warn_of(entry, error)
+                self._direct = source
+        finally:
+            if self._download is None:
+                entry.abandon()
+                cache_store.unlock_and_close(part)
+        if self._download is not None:
+            self._download.start(version)
+        return version
+
+    def _follow(self, part: io.FileIO, position: int) -> None:
+        """Wait until another's download has passed `position`, has ended, or stands still."""
+        size, grew_at = None, 0.0
+        while (now := content_bytes(part)) <= position and cache_store.is_locked(part):
+            if now != size:
+                size, grew_at = now, monotonic()
+            elif monotonic() > grew_at + 2 * self._storage.retries.timeout:
+                return
+            self._cancel.sleep(_FOLLOW_SECONDS)  # Nothing portable wakes us when a file grows.
+
+    def _read(self, view: memoryview) -> int:
+        size = (self._found or self._start()).size
+        if size is not None and self._position >= size:
+            return 0
+        if self._file is not None:
+            if (count := self._read_copy(self._file, view)) is not None:
+                return count
+            self._release()
+        direct = self._direct or self._go_direct()
+        direct.seek(self._position)
+        return direct.readinto(view)
+
+    def _read_copy(self, file: io.FileIO, view: memoryview) -> int | None:
+        """Return None if the copy stops short of the end."""
+        if self._download is None:
+            self._follow(file, self._position)
+        else:
+            view = view[: self._download.wait_for(self._position)]
+        self._cancel.check()
+        if count := os.preadv(file.fileno(), [view], HEADER_BYTES + self._position):
+            return count
+        if self._download is not None and self._download.error is not None:
+            raise self._download.error
+        # The header of a finished file has its size, even if the server did not tell.
+        version = read_header(file)
+        has_ended = version and version.size is not None and self._position >= version.size
+        return 0 if has_ended else None
+
+    def _go_direct(self) -> RemoteStream:
+        expected = self._found or self._expected
+        self._direct = RemoteStream(self._url, self._storage, self._position, expected)
+        self._cancel.interrupt_with(self._direct.close)
+        return self._direct
+
+    def _release(self) -> None:
+        file, download = self._file, self._download
+        self._file = self._download = None
+        if file is not None:
+            file.close()
+        if download is not None:
+            download.join()
