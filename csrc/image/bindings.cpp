@@ -10,6 +10,7 @@
 
 #include "jpeg_markers.h"
 #include "kernels.h"
+#include "opened_jpeg.h"
 #include "pipeline.h"
 
 namespace spdl_nodes::image {
@@ -51,11 +52,20 @@ class Buffers {
   std::deque<Py_buffer> buffers_;
 };
 
+// An operation or a step is a tuple of its name and its arguments.
+std::string_view name_of(PyObject* tuple) {
+  return checked(PyUnicode_AsUTF8(checked(PyTuple_GetItem(tuple, 0))));
+}
+
+void parse_arguments(PyObject* tuple, const char* format, auto*... out) {
+  const char* skipped_name;
+  checked(PyArg_ParseTuple(tuple, format, &skipped_name, out...));
+}
+
 Operation parse_operation(PyObject* tuple) {
-  const std::string_view name = checked(PyUnicode_AsUTF8(checked(PyTuple_GetItem(tuple, 0))));
+  const std::string_view name = name_of(tuple);
   const auto parse = [&](const char* format, auto*... out) {
-    const char* skipped_name;
-    checked(PyArg_ParseTuple(tuple, format, &skipped_name, out...));
+    parse_arguments(tuple, format, out...);
   };
   Size size;
   int kind = 0, flag = 0;
@@ -136,18 +146,30 @@ struct Sample {
   std::exception_ptr failure = nullptr;
 };
 
-void process_without_gil(const Pipeline& pipeline, std::vector<Sample>& samples) {
+std::exception_ptr failure_of(auto work) {
+  try {
+    work();
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+std::exception_ptr failure_without_gil(auto work) {
   // No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
   // happen in a destructor.
   PyThreadState* state = PyEval_SaveThread();
-  for (Sample& sample : samples) {
-    try {
-      process(pipeline, sample.input, sample.seed, sample.output);
-    } catch (...) {
-      sample.failure = std::current_exception();
-    }
-  }
+  const std::exception_ptr failure = failure_of(work);
   PyEval_RestoreThread(state);
+  return failure;
+}
+
+void process_without_gil(const Pipeline& pipeline, std::vector<Sample>& samples) {
+  failure_without_gil([&] {
+    for (Sample& each : samples) {
+      each.failure = failure_of([&] { process(pipeline, each.input, each.seed, each.output); });
+    }
+  });
 }
 
 PyObject* describe_failure(const std::exception_ptr& failure) {
@@ -228,6 +250,91 @@ PyObject* jpeg_orientation(PyObject* file) {
   return PyLong_FromLong(outline_jpeg(bytes, true).orientation);
 }
 
+constexpr char kOpenedJpeg[] = "spdl_nodes.OpenedJpeg";
+
+OpenedJpeg* unwrap_jpeg(PyObject* capsule) {
+  return static_cast<OpenedJpeg*>(PyCapsule_GetPointer(capsule, kOpenedJpeg));
+}
+
+PyObject* open_jpeg(PyObject* arguments) {
+  PyObject* encoded = nullptr;
+  long long max_pixels;
+  checked(PyArg_ParseTuple(arguments, "O&L", PyUnicode_FSConverter, &encoded, &max_pixels));
+  const Reference path(encoded);
+  const char* name = PyBytes_AS_STRING(encoded);
+  std::unique_ptr<OpenedJpeg> jpeg;
+  failure_without_gil([&] { jpeg = std::make_unique<OpenedJpeg>(name, max_pixels); });
+  if (!jpeg) Py_RETURN_NONE;
+
+  const auto close = [](PyObject* capsule) { delete unwrap_jpeg(capsule); };
+  const Reference owner(checked(PyCapsule_New(jpeg.get(), kOpenedJpeg, close)));
+  const OpenedJpeg& opened = *jpeg.release();
+  const Bytes header = opened.header();
+  return Py_BuildValue("Oiiy#N", owner.get(), opened.size().height, opened.size().width,
+                       header.data, Py_ssize_t(header.size),
+                       PyBool_FromLong(opened.has_metadata()));
+}
+
+void extend_by_step(Plan& plan, PyObject* tuple) {
+  const std::string_view name = name_of(tuple);
+  if (name == "crop") {
+    Rect rect;
+    int mode;
+    std::array<uint8_t, 4> fill = {};
+    parse_arguments(tuple, "siiiii(bbb)", &rect.y, &rect.x, &rect.height, &rect.width, &mode,
+                    &fill[0], &fill[1], &fill[2]);
+    require(rect.width > 0 && rect.height > 0, "the crop is empty");
+    return plan.crop(rect, {static_cast<PaddingMode>(mode), fill});
+  }
+  if (name == "resize") {
+    int height, width, kind, arithmetic;
+    parse_arguments(tuple, "siiii", &height, &width, &kind, &arithmetic);
+    require(width > 0 && height > 0, "the resized image is empty");
+    const Filter filter = {static_cast<Interpolation>(kind), true,
+                           static_cast<Arithmetic>(arithmetic)};
+    return plan.resize(width, height, filter);
+  }
+  if (name == "flip_vertical") return plan.flip_vertical();
+  require(name == "flip_horizontal", "unknown step");
+  plan.flip_horizontal();
+}
+
+PyObject* render_steps(PyObject* arguments) {
+  PyObject *input, *steps, *table_array, *out_array;
+  int planar;
+  checked(PyArg_ParseTuple(arguments, "OO!OpO", &input, &PyTuple_Type, &steps, &table_array,
+                           &planar, &out_array));
+  Buffers buffers;
+  OpenedJpeg* jpeg = PyCapsule_CheckExact(input) ? checked(unwrap_jpeg(input)) : nullptr;
+  const View pixels = jpeg ? View() : std::get<View>(parse_input(input, buffers));
+  PixelSource decoded(pixels);
+  Plan plan(jpeg ? jpeg->size() : pixels.size(), int64_t{kMaxSide} * kMaxSide);
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(steps); ++i) {
+    extend_by_step(plan, PyTuple_GET_ITEM(steps, i));
+  }
+
+  constexpr int kChannels = 3;
+  Table table = {nullptr, 1};
+  if (table_array != Py_None) {
+    const Py_buffer& buffer = buffers.borrow(table_array, PyBUF_C_CONTIGUOUS);
+    table = {buffer.buf, size_t(buffer.itemsize)};
+    require(buffer.len == 256 * kChannels * buffer.itemsize && 8 % buffer.itemsize == 0,
+            "the table has the wrong size");
+  }
+  require(table.items || !planar, "planes need a table");
+  const Py_buffer& out = buffers.borrow(out_array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
+  require(size_t(out.len) == table.item_bytes * kChannels * plan.size().width * plan.size().height,
+          "out does not fit the steps");
+
+  Source& source = jpeg ? jpeg->source() : decoded;
+  const Layout layout = planar ? Layout::kPlanar : Layout::kInterleaved;
+  const std::exception_ptr failure = failure_without_gil(
+      [&] { render_items(plan, source, kChannels, table, layout, out.buf, thread_scratch()); });
+  thread_scratch().recycle();
+  if (failure && !jpeg) std::rethrow_exception(failure);
+  return PyBool_FromLong(!failure);
+}
+
 template <PyObject* (*kFunction)(PyObject*)>
 PyObject* entry_point(PyObject*, PyObject* arguments) {
   try {
@@ -255,6 +362,8 @@ PyMethodDef methods[] = {
     {"decode_into", entry_point<decode_into>, METH_VARARGS, nullptr},
     {"decode", entry_point<decode>, METH_VARARGS, nullptr},
     {"jpeg_orientation", entry_point<jpeg_orientation>, METH_O, nullptr},
+    {"open_jpeg", entry_point<open_jpeg>, METH_VARARGS, nullptr},
+    {"render_steps", entry_point<render_steps>, METH_VARARGS, nullptr},
     {},
 };
 

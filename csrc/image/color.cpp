@@ -42,14 +42,30 @@ void convert_from(View from, View to) {
   convert_channels<kFrom, 4>(from, to);
 }
 
-template <int kChannels>
-void look_up_channels(View image, const float* table, float* out) {
+template <int kChannels, typename Item>
+void look_up_channels(View image, const Item* __restrict table, Layout layout,
+                      Item* __restrict out) {
+  const size_t plane = size_t(image.width) * image.height;
   for (int y = 0; y < image.height; ++y) {
     const uint8_t* in = image.row(y);
-    for (int x = 0; x < image.width; ++x) {
-      for (int c = 0; c < kChannels; ++c) *out++ = table[256 * c + *in++];
+    if (layout == Layout::kPlanar) {
+      for (int x = 0; x < image.width; ++x, ++out) {
+        for (int c = 0; c < kChannels; ++c) out[c * plane] = table[256 * c + *in++];
+      }
+    } else {
+      for (int x = 0; x < image.width; ++x) {
+        for (int c = 0; c < kChannels; ++c) *out++ = table[256 * c + *in++];
+      }
     }
   }
+}
+
+template <typename Item>
+void look_up_items(View image, Table table, Layout layout, Item* out) {
+  const Item* items = static_cast<const Item*>(table.items);
+  if (image.channels == 1) return look_up_channels<1>(image, items, layout, out);
+  if (image.channels == 3) return look_up_channels<3>(image, items, layout, out);
+  look_up_channels<4>(image, items, layout, out);
 }
 
 }  // namespace
@@ -87,10 +103,13 @@ void unpremultiply_alpha(View image) {
   });
 }
 
-void look_up(View image, const float* table, float* out) {
-  if (image.channels == 1) return look_up_channels<1>(image, table, out);
-  if (image.channels == 3) return look_up_channels<3>(image, table, out);
-  look_up_channels<4>(image, table, out);
+void look_up(View image, Table table, Layout layout, void* out) {
+  switch (table.item_bytes) {
+    case 1: return look_up_items(image, table, layout, static_cast<uint8_t*>(out));
+    case 2: return look_up_items(image, table, layout, static_cast<uint16_t*>(out));
+    case 4: return look_up_items(image, table, layout, static_cast<uint32_t*>(out));
+    default: return look_up_items(image, table, layout, static_cast<uint64_t*>(out));
+  }
 }
 
 }  // namespace spdl_nodes::image

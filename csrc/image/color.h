@@ -14,7 +14,15 @@ void inverted_cmyk_to_rgba(View image);
 void premultiply_alpha(View from, View to);
 void unpremultiply_alpha(View image);
 
-// Writes table[256 * channel + value] for each byte of the image.
-void look_up(View image, const float* table, float* out);
+// 256 items for each channel.
+struct Table {
+  const void* items;
+  size_t item_bytes;  // 1, 2, 4 or 8.
+};
+
+enum class Layout { kInterleaved, kPlanar };
+
+// Writes item 256 * channel + value for each byte of the image.
+void look_up(View image, Table table, Layout layout, void* out);
 
 }  // namespace spdl_nodes::image

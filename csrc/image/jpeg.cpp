@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csetjmp>
 #include <optional>
+#include <utility>
 
 #include "color.h"
 #include "jpeg_detail.h"
@@ -39,7 +40,7 @@ class JpegSource::Decompressor {
     info_.client_data = this;
     errors_.error_exit = [](j_common_ptr info) { std::longjmp(owner(info).escape_, kError); };
     // Warnings are damage that libjpeg works around. Pillow ignores them too.
-    errors_.emit_message = [](j_common_ptr, int) {};
+    errors_.emit_message = [](j_common_ptr info, int level) { owner(info).warned_ |= level < 0; };
     guard([&] {
       jpeg_create_decompress(&info_);
       jpeg_mem_src(&info_, file.data, file.size);
@@ -56,10 +57,23 @@ class JpegSource::Decompressor {
 
   Size size() const { return {int(info_.image_width), int(info_.image_height)}; }
 
+  bool warned() const { return warned_; }
+
+  bool is_ordinary(const JpegOutline& outline) {
+    if (info_.arith_code || (info_.num_components != 1 && info_.num_components != 3)) return false;
+    // This reads a file of several scans to its end. What follows a single scan stays unread.
+    start(1);
+    if (outline.later_markers && !jpeg_input_complete(&info_)) return false;
+    // Releases differ in how they make up for a progressive file's missing scans.
+    for (int i = 0; info_.progressive_mode && i < info_.num_components; ++i) {
+      if (std::ranges::count(info_.coef_bits[i], 0) != DCTSIZE2) return false;
+    }
+    return !warned_;
+  }
+
   View decode(Rect rect, int reduction, bool own_huffman, Scratch& scratch) {
-    info_.scale_num = 1;
-    info_.scale_denom = reduction;
-    const int first_column = start(rect);
+    start(reduction);
+    const int first_column = choose_columns(rect);
     if (own_huffman && HuffmanDecoder::suits(info_)) {
       hook_huffman(first_column, DCTSIZE / reduction, scratch);
     }
@@ -109,14 +123,20 @@ class JpegSource::Decompressor {
     throw FormatError(std::string("the JPEG is damaged (") + message + "); replace or remove it");
   }
 
-  // Starts to decode enough columns that those of `rect` equal a full decode's. Returns the first.
-  int start(Rect rect) {
+  void start(int reduction) {
+    if (std::exchange(started_, true)) return;
+    info_.scale_num = 1;
+    info_.scale_denom = reduction;
+    guard([&] { jpeg_start_decompress(&info_); });
+  }
+
+  // Asks for enough columns that those of `rect` equal a full decode's. Returns the first.
+  int choose_columns(Rect rect) {
     // Upsampling blends neighbouring chroma samples, and changes method if there are under three.
     // In an unfinished progressive file, smoothing looks two blocks to each side.
     const int margin = (info_.progressive_mode ? 3 * DCTSIZE : 3) * info_.max_h_samp_factor;
     JDIMENSION first = std::max(rect.x - margin, 0);
     guard([&] {
-      jpeg_start_decompress(&info_);
       JDIMENSION count = std::min<int>(rect.x + rect.width + margin, info_.output_width) - first;
       jpeg_crop_scanline(&info_, &first, &count);
     });
@@ -175,6 +195,7 @@ class JpegSource::Decompressor {
   jpeg_error_mgr errors_ = {};
   Info info_ = {};
   std::jmp_buf escape_;
+  bool started_ = false, warned_ = false;
   std::optional<HuffmanDecoder> huffman_;
   std::vector<DetailMeter> meters_;
   InverseDct inverse_dcts_[MAX_COMPONENTS] = {};
@@ -185,12 +206,22 @@ JpegSource::JpegSource(Bytes file)
 
 JpegSource::~JpegSource() = default;
 
+void JpegSource::require_ordinary(const JpegOutline& outline) {
+  if (!unused_->is_ordinary(outline)) throw ForeignFormat();
+  strict_ = true;
+}
+
 View JpegSource::read(Rect rect, Scratch& scratch) {
+  const auto decode = [&](bool own_huffman) {
+    const auto pass = unused_ ? std::move(unused_) : std::make_unique<Decompressor>(file_);
+    const View pixels = pass->decode(rect, reduction_, own_huffman, scratch);
+    if (strict_ && pass->warned()) throw ForeignFormat();
+    return pixels;
+  };
   try {
-    const auto first_try = unused_ ? std::move(unused_) : std::make_unique<Decompressor>(file_);
-    return first_try->decode(rect, reduction_, /*own_huffman=*/true, scratch);
+    return decode(/*own_huffman=*/true);
   } catch (const HuffmanDecoderGaveUp&) {
-    return Decompressor(file_).decode(rect, reduction_, /*own_huffman=*/false, scratch);
+    return decode(/*own_huffman=*/false);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "jpeg_markers.h"
 #include "render.h"
 
 namespace spdl_nodes::image {
@@ -24,6 +25,10 @@ class JpegSource final : public Source {
   // Makes `read` address an image that is `factor` times smaller, rounded up. Above 1, `read` may
   // throw TooMuchDetail; it can then be called again.
   void set_reduction(int factor) { reduction_ = factor; }
+  // Throws ForeignFormat unless the file is of a kind that every libjpeg-turbo decodes alike, and
+  // FormatError for all the damage that would stop a full decode. `read` then throws ForeignFormat
+  // if it meets damage that libjpeg works around. Rules out a reduction.
+  void require_ordinary(const JpegOutline& outline);
 
   View read(Rect rect, Scratch& scratch) override;
 
@@ -34,6 +39,7 @@ class JpegSource final : public Source {
   std::unique_ptr<Decompressor> unused_;  // The one that read the header.
   Size size_;
   int reduction_ = 1;
+  bool strict_ = false;
 };
 
 }  // namespace spdl_nodes::image

@@ -12,7 +12,14 @@ using namespace std::string_view_literals;
 constexpr int kMaxScans = 128;
 
 constexpr int kFirstFrameType = 0xC0, kFirstRestart = 0xD0, kStartOfImage = 0xD8,
-              kEndOfImage = 0xD9, kStartOfScan = 0xDA, kApp1 = 0xE1;
+              kEndOfImage = 0xD9, kStartOfScan = 0xDA, kApp0 = 0xE0, kApp1 = 0xE1;
+
+bool is_metadata(int marker, size_t length) {
+  constexpr size_t kJfifLength = 16;
+  if (marker == kApp0) return length < kJfifLength;
+  // Three frame types, Huffman tables, a scan, quantisation tables and the restart interval.
+  return "\xC0\xC1\xC2\xC4\xDA\xDB\xDD"sv.find(char(marker)) == std::string_view::npos;
+}
 
 int valid_orientation(int64_t value) { return value >= 1 && value <= 8 ? int(value) : 0; }
 
@@ -57,7 +64,12 @@ int xmp_orientation(std::string_view packet) {
 
 JpegOutline outline_jpeg(Bytes file, bool allow_truncated) {
   int exif = 0, xmp = 0, scans = 0;
-  const auto outline = [&](size_t end) { return JpegOutline{exif ? exif : xmp ? xmp : 1, end}; };
+  JpegOutline result;
+  const auto outline = [&](size_t end) {
+    result.orientation = exif ? exif : xmp ? xmp : 1;
+    result.end = end;
+    return result;
+  };
 
   size_t at = 2;
   while (at + 1 < file.size) {
@@ -69,12 +81,21 @@ JpegOutline outline_jpeg(Bytes file, bool allow_truncated) {
     ++at;
     if (marker == kEndOfImage) return outline(at);
     if (marker == kStartOfImage) break;  // Another file follows the cut.
-    if (marker < kFirstFrameType || (marker >= kFirstRestart && marker < kStartOfImage)) continue;
+    if (marker == 0 || (marker >= kFirstRestart && marker < kStartOfImage)) continue;
+    if (scans > 0) ++result.later_markers;
+    if (marker < kFirstFrameType) {
+      result.has_metadata |= scans == 0;
+      continue;
+    }
 
     // Stepping over segments keeps a thumbnail's end marker from passing for the image's.
     if (at + 2 > file.size) break;
     const size_t length = file.data[at] << 8 | file.data[at + 1];
     if (at + length > file.size) break;
+    if (scans == 0) {
+      result.has_metadata |= is_metadata(marker, length);
+      result.header_end = at + length;
+    }
     if (marker == kStartOfScan && ++scans > kMaxScans) {
       throw FormatError("the JPEG has more than " + std::to_string(kMaxScans) +
                         " scans, which would take too long; save it again");

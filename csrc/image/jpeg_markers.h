@@ -12,6 +12,9 @@ inline bool is_jpeg(Bytes file) {
 struct JpegOutline {
   int orientation = 1;  // 1 to 8, from EXIF or else XMP.
   size_t end = 0;       // Just past the end-of-image marker, or the size of a cut-off file.
+  size_t header_end = 0;      // Where the first scan's data starts.
+  int later_markers = 0;      // Those between there and the end, other than restarts.
+  bool has_metadata = false;  // Whether the header holds more than JFIF's and the codec's segments.
 };
 
 // Walks to the end-of-image marker, so that a cut-off file fails even if the crop lies above the

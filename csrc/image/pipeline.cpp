@@ -1,6 +1,5 @@
 #include "pipeline.h"
 
-#include "color.h"
 #include "file.h"
 #include "jpeg_markers.h"
 #include "render.h"
@@ -10,15 +9,6 @@
 
 namespace spdl_nodes::image {
 namespace {
-
-class PixelSource final : public Source {
- public:
-  explicit PixelSource(View pixels) : pixels_(pixels) {}
-  View read(Rect rect, Scratch&) override { return pixels_.crop(rect); }
-
- private:
-  View pixels_;
-};
 
 struct Job {
   const Pipeline& pipeline;
@@ -73,23 +63,15 @@ struct Job {
                         " but the batch holds " + describe(output.size.width, output.size.height) +
                         "; resize or crop to a fixed size");
     }
-    if (pipeline.table) {
-      const View bytes = scratch.take_image(size, pipeline.channels);
-      render(plan, source, bytes, scratch);
-      look_up(bytes, pipeline.table, static_cast<float*>(output.data));
-    } else {
-      const View out = {static_cast<uint8_t*>(output.data), size.width, size.height,
-                        pipeline.channels, size.width * pipeline.channels};
-      render(plan, source, out, scratch);
-    }
+    render_items(plan, source, pipeline.channels, {pipeline.table, sizeof(float)},
+                 Layout::kInterleaved, output.data, scratch);
   }
 };
 
 }  // namespace
 
 void process(const Pipeline& pipeline, const Input& input, uint64_t seed, Output& output) {
-  thread_local Scratch scratch;
-  std::visit(Job{pipeline, seed, output, scratch}, input);
+  std::visit(Job{pipeline, seed, output, thread_scratch()}, input);
 }
 
 #ifndef SPDL_NODES_LIBJPEG

@@ -46,8 +46,8 @@ void Plan::resize(int64_t width, int64_t height, Filter filter) {
   const Size in = size_, out = checked_size(width, height, max_pixels_, "the resized image");
   if (in == out) return;
   // The first pass rounds to bytes, so the order shows in the result. This is Pillow 13's order.
-  const bool vertical_first =
-      in.height > out.height && in.height - out.height > 2 * (in.width - out.width);
+  const bool vertical_first = filter.arithmetic == Arithmetic::kPillow && in.height > out.height &&
+                              in.height - out.height > 2 * (in.width - out.width);
   checked_size(vertical_first ? in.width : out.width, vertical_first ? out.height : in.height,
                max_pixels_, "the half-resized image");
   add(step::Resize{{in.width, out.width}, {in.height, out.height}, filter, vertical_first}, out);
@@ -56,7 +56,7 @@ void Plan::resize(int64_t width, int64_t height, Filter filter) {
 void Plan::orient(int orientation) {
   const auto is_any = [&](auto... values) { return ((orientation == values) || ...); };
   if (is_any(5, 6, 7, 8)) add(step::Transpose{}, {size_.height, size_.width});
-  if (is_any(3, 4, 7, 8)) add(step::FlipVertical{}, size_);
+  if (is_any(3, 4, 7, 8)) flip_vertical();
   if (is_any(2, 3, 6, 7)) flip_horizontal();
 }
 

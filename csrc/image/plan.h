@@ -56,6 +56,7 @@ class Plan {
   void crop(Rect rect, Border border = {});
   void resize(int64_t width, int64_t height, Filter filter);
   void flip_horizontal() { add(step::FlipHorizontal{}, size_); }
+  void flip_vertical() { add(step::FlipVertical{}, size_); }
   // Turns an image with this EXIF orientation upright.
   void orient(int orientation);
 

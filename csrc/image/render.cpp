@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "color.h"
 #include "resize.h"
 
 namespace spdl_nodes::image {
@@ -188,13 +187,25 @@ class Renderer {
   Scratch& scratch_;
 };
 
-}  // namespace
-
 void render(const Plan& plan, Source& source, View out, Scratch& scratch) {
   Renderer renderer(plan, source, out.channels, scratch);
   const View result =
       renderer.render(plan.steps().size(), {{0, 0, out.width, out.height}, false, out});
   if (result.data != out.data) convert(result, out);
+}
+
+}  // namespace
+
+void render_items(const Plan& plan, Source& source, int channels, Table table, Layout layout,
+                  void* out, Scratch& scratch) {
+  const auto [width, height] = plan.size();
+  if (!table.items) {
+    const View bytes = {static_cast<uint8_t*>(out), width, height, channels, width * channels};
+    return render(plan, source, bytes, scratch);
+  }
+  const View bytes = scratch.take_image(plan.size(), channels);
+  render(plan, source, bytes, scratch);
+  look_up(bytes, table, layout, out);
 }
 
 }  // namespace spdl_nodes::image

@@ -2,6 +2,7 @@
 // are decoded or computed.
 #pragma once
 
+#include "color.h"
 #include "plan.h"
 
 namespace spdl_nodes::image {
@@ -15,7 +16,17 @@ class Source {
   ~Source() = default;
 };
 
-// `out` has the plan's size.
-void render(const Plan& plan, Source& source, View out, Scratch& scratch);
+class PixelSource final : public Source {
+ public:
+  explicit PixelSource(View pixels) : pixels_(pixels) {}
+  View read(Rect rect, Scratch&) override { return pixels_.crop(rect); }
+
+ private:
+  View pixels_;
+};
+
+// Writes the result to contiguous memory: the table's items, or interleaved bytes if it has none.
+void render_items(const Plan& plan, Source& source, int channels, Table table, Layout layout,
+                  void* out, Scratch& scratch);
 
 }  // namespace spdl_nodes::image

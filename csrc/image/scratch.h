@@ -65,4 +65,9 @@ class Scratch {
   size_t used_ = 0;
 };
 
+inline Scratch& thread_scratch() {
+  thread_local Scratch scratch;
+  return scratch;
+}
+
 }  // namespace spdl_nodes::image

@@ -44,8 +44,13 @@ double response(Filter filter, double offset) {
   }
 }
 
-void set_weight(WeightPair* pairs, int index, double weight) {
-  const int fixed = static_cast<int>(weight * (1 << kWeightBits) + (weight < 0 ? -0.5 : 0.5));
+int to_fixed(double weight, int bits) {
+  return static_cast<int>(weight * (1 << bits) + (weight < 0 ? -0.5 : 0.5));
+}
+
+// Keeps `bits` fraction bits of the weight.
+void set_weight(WeightPair* pairs, int index, double weight, int bits) {
+  const int fixed = to_fixed(weight, bits) * (1 << (kWeightBits - bits));
   pairs[index / 2].high[index % 2] = static_cast<int16_t>(fixed >> kLowBits);
   pairs[index / 2].low[index % 2] = static_cast<int16_t>(fixed & ((1 << kLowBits) - 1));
 }
@@ -70,8 +75,8 @@ void fill_filtered(const Axis& axis, Filter filter, int first, int count, Window
   double* weights = scratch.take<double>(2 * most_pairs);
   WeightPair* pairs = scratch.take<WeightPair>(size_t(most_pairs) * count);
 
-  for (int i = 0; i < count; ++i, pairs += most_pairs) {
-    const double center = (first + i + 0.5) * step;
+  const auto compute_weights = [&](int pixel) {
+    const double center = (pixel + 0.5) * step;
     const int begin = static_cast<int>(std::floor(center - reach + 0.5));
     const int end = static_cast<int>(center + reach + 0.5);
     const int low = std::max(begin, 0), high = std::min(end, axis.in_size) - 1;
@@ -86,9 +91,24 @@ void fill_filtered(const Axis& axis, Filter filter, int first, int count, Window
     }
     double total = 0;
     for (int k = 0; k < used; ++k) total += weights[k];
-    for (int k = 0; k < used; ++k) set_weight(pairs, k, total == 0 ? 0 : weights[k] / total);
-    if (used % 2) set_weight(pairs, used, 0);
-    windows[i] = {first_cell, used, pairs};
+    for (int k = 0; k < used; ++k) weights[k] = total == 0 ? 0 : weights[k] / total;
+    return Window{first_cell, used, nullptr};
+  };
+
+  int bits = kWeightBits;
+  if (filter.arithmetic == Arithmetic::kTorch) {
+    // As many bits as leave the largest weight of the whole axis within an int16.
+    for (int pixel = 0; pixel < axis.out_size; ++pixel) {
+      const int used = compute_weights(pixel).count;
+      const double largest = *std::max_element(weights, weights + used);
+      while (to_fixed(largest, bits) > INT16_MAX) --bits;
+    }
+  }
+  for (int i = 0; i < count; ++i, pairs += most_pairs) {
+    const Window window = compute_weights(first + i);
+    for (int k = 0; k < window.count; ++k) set_weight(pairs, k, weights[k], bits);
+    if (window.count % 2) set_weight(pairs, window.count, 0, bits);
+    windows[i] = {window.first, window.count, pairs};
   }
 }
 

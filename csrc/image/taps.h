@@ -8,9 +8,17 @@ namespace spdl_nodes::image {
 // In the order of INTERPOLATIONS in vision/_arguments.py.
 enum class Interpolation { kNearest, kBilinear, kBicubic, kLanczos, kBox, kHamming };
 
+// Whose bytes a resize gives. In the order of Arithmetic in vision/_stock_plan.py.
+enum class Arithmetic {
+  kPillow,       // From release 13 on.
+  kOlderPillow,  // The width always goes first.
+  kTorch,        // On uint8 tensors: likewise, and the weights have 16 bits.
+};
+
 struct Filter {
   Interpolation interpolation = Interpolation::kBilinear;
   bool antialias = true;
+  Arithmetic arithmetic = Arithmetic::kPillow;
 };
 
 struct Axis {

@@ -31,3 +31,22 @@ def decode(
 
 def jpeg_orientation(file: memoryview, /) -> int:
     """Return a JPEG's orientation, 1 to 8."""
+
+def open_jpeg(path: str, max_pixels: int, /) -> tuple[object, int, int, bytes, bool] | None:
+    """Read a JPEG that Pillow would decode alike, or return None, whatever the reason.
+
+    The result is a handle, the height, the width, the header and whether that holds metadata.
+    """
+
+def render_steps(
+    source: object,
+    steps: tuple[tuple[Any, ...], ...],
+    table: NDArray[Any] | None,
+    planar: bool,
+    out: NDArray[Any],
+    /,
+) -> bool:
+    """Write the RGB result of the steps, on a JPEG's handle or on pixels, without the GIL.
+
+    Return False if the JPEG turns out to be damaged.
+    """

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from spdl_nodes.vision._stock_checks import NotStock, patched_function, unwrap_folder
+
 
 @dataclass(frozen=True)
 class Fusion:
-    """What stands in for a dataset and its `collate_fn`, as they are now."""
+    """What stands in for a dataset and its `collate_fn`."""
 
     #: What is fused and what runs as it is, or why nothing is fused.
     description: str
@@ -18,5 +20,19 @@ class Fusion:
 
 
 def fuse(dataset: Any, collate_fn: Callable[[Any], Any], batched: bool) -> Fusion:
-    """Look at the dataset as it is now. Unless `batched`, `fetch` takes one index."""
-    return Fusion("nothing fused: the dataset is not a torchvision ImageFolder")
+    """Fuse as much as gives torchvision's results. Unless `batched`, `fetch` takes one index.
+
+    Later changes to the dataset and its transform take effect at the next `fetch` or `sample`.
+    """
+    try:
+        unwrap_folder(dataset)
+        if name := patched_function():
+            raise NotStock(f"{name} has been replaced")
+        # This imports Pillow, which only torchvision is sure to have brought.
+        from spdl_nodes.vision._stock_fetcher import Fetcher
+
+        fetcher = Fetcher(dataset, collate_fn)
+        description = fetcher.describe()
+    except NotStock as reason:
+        return Fusion(f"nothing fused: {reason}")
+    return Fusion(description, fetcher.batch if batched else fetcher.single, fetcher.sample)
