@@ -1,0 +1,71 @@
+"""The files that a reader was given."""
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any
+from urllib.parse import urlsplit
+
+from spdl_nodes.storage import Location, Paths, RemoteFile, Storage, expand, is_url, redact
+
+_HEAD_BYTES = 4096
+
+
+class FileSet:
+    """A sequence of the files' numbers. Local paths are expanded at once, and URLs when needed."""
+
+    def __init__(self, paths: Paths, storage: Storage) -> None:
+        if isinstance(paths, set | frozenset):  # Their order differs from one process to the next.
+            paths = sorted(paths, key=str)
+        is_one = isinstance(paths, str | bytes) or not isinstance(paths, Iterable)
+        given: list[Any] = [paths] if is_one else list(paths)  # type: ignore[arg-type]
+        self._storage = storage
+        self._parts: list[list[Location] | str] = [
+            str(path) if is_url(path) else expand(path, storage) for path in given
+        ] or [expand([], storage)]
+        self.is_local = not any(is_url(path) or isinstance(path, RemoteFile) for path in given)
+        first = given[0].path if isinstance(given[0], RemoteFile) else os.fsdecode(given[0])
+        #: For labels. It holds no credential.
+        self.outline = repr(redact(first)) + (f" and {len(given) - 1} more" if given[1:] else "")
+
+    def __len__(self) -> int:
+        return len(self.locations)
+
+    def __getitem__(self, number: int) -> int:
+        return number
+
+    @cached_property
+    def locations(self) -> list[Location]:
+        return [
+            location
+            for part in self._parts
+            for location in (expand(part, self._storage) if isinstance(part, str) else part)
+        ]
+
+    @cached_property
+    def digest(self) -> str:
+        """Stands for the files and their order, on any mount or server. It makes no download."""
+        digest = blake2b(digest_size=8)
+        for location in self.locations:
+            if location.is_local:
+                digest.update(b"%d " % os.path.getsize(location.name) + head_of(location))
+            else:
+                digest.update(ascii(_path_on_server(location.name)).encode())
+        return digest.hexdigest()
+
+
+def head_of(location: Location) -> bytes:
+    """Return the first bytes of a local file."""
+    if not os.path.isfile(location.name) and os.path.exists(location.name):
+        raise ValueError(
+            f"{location.name} is a pipe or a device, which cannot be read again for another epoch "
+            "or a resume; save it to a file, or parse it with a function of sn.io"
+        )
+    with open(location.name, "rb", buffering=0) as file:
+        return file.read(_HEAD_BYTES)
+
+
+def _path_on_server(url: str) -> str:
+    # A web server's name and port may change between runs. A bucket's name is part of the path.
+    return urlsplit(url).path if url.lower().startswith(("http://", "https://")) else url

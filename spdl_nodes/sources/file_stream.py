@@ -1,0 +1,243 @@
+"""The records of files that are read from start to end, several at a time. It knows no format."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple
+
+from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries
+from spdl_nodes.engine.epoch import Epoch, Failure
+from spdl_nodes.engine.errors import StateMismatch, release_frames
+from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.pool import Pool
+from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.seeds import child_position
+from spdl_nodes.io import FormatError
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.source import IndexedSource
+from spdl_nodes.nodes.state import Tie
+from spdl_nodes.sources.file_feed import FileFeed
+from spdl_nodes.sources.file_format import FileFormat, naming, unreadable
+from spdl_nodes.sources.file_set import FileSet
+from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.storage import ObjectChanged
+
+_INTERLEAVED_WHEN_SHUFFLED = 8
+# The files that are being read, and those that come next, each share this much read-ahead.
+_READING_BYTES, _WAITING_BYTES = 128 << 20, 32 << 20
+_MOST_FOR_ONE_FILE = 32 << 20
+
+#: By file number: [records delivered, resume, version, is compressed], or None if it is finished.
+Progress = dict[int, list[Any] | None]
+
+
+class FileNumbers(IndexedSource[int]):
+    """What a later `shuffle` and `shard` are moved onto."""
+
+    def __init__(self, files: FileSet) -> None:
+        super().__init__(files)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"length": self._length(), "files": self._dataset.digest}
+
+    def _label(self) -> str:
+        return f"files({self._dataset.outline})"
+
+    def _bind(self, run: Run) -> None:
+        self._is_plain, self._read = True, None
+
+
+class FileStream(Operation[Any]):
+    """Its cursor is the input's before the oldest open file, and the progress of those after it."""
+
+    _kind = "read_files"
+    _streams_files = True
+
+    def __init__(
+        self, files: FileSet, file_format: FileFormat, interleave: int | None, skips_damage: bool
+    ) -> None:
+        super().__init__(FileNumbers(files))
+        self._files, self._format, self._indexed = files, file_format, False
+        self._interleave, self._skips_damage = interleave, skips_damage
+
+    def _length(self) -> None:
+        return None
+
+    def _cycle(self) -> int:
+        is_shuffled = any(node._draws for node in self.input._walk())
+        return self._interleave or (_INTERLEAVED_WHEN_SHUFFLED if is_shuffled else 1)
+
+    def _arguments(self) -> dict[str, Any]:
+        reading = {"reader": self._format.reader, "interleave": self._cycle()}
+        return {**reading, **self._format.arguments()}
+
+    def _label(self) -> str:
+        return f"{self._format.reader}({self._files.outline})"
+
+    def _tie(self) -> Tie:
+        return self._tied_to(Tie.RANK)
+
+    def _bind(self, run: Run) -> None:
+        #: How many files are opened before their turn, to hide the wait for their first bytes.
+        self._ahead = max(self._cycle(), 2)
+        self._pool = run.own(Pool(self._label(), self._cycle() + self._ahead))
+
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        numbers = entries(self.input._open(epoch.in_order(), cursor))
+        self._reading_stats(self._label())
+        return chunked(_Reading(self, epoch, cursor).entries(numbers))
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        progress: Progress = {}
+        for saved in saved_under(self._key, cursors):
+            for number, place in [*saved["inherited"], *saved["files"]]:
+                known = progress.get(number, [0])
+                if known is not None and (place is None or place[0] > known[0]):
+                    progress[number] = place
+        inherited = [[number, place] for number, place in sorted(progress.items())]
+        entry = {"turns": [], "files": [], "inherited": inherited}
+        return {**self.input._take_over(handover, cursors), self._key: entry}
+
+
+@dataclass(eq=False, slots=True)
+class _File:
+    number: int
+    #: Its place among the files that this stream has met, and the input's cursor before it.
+    ordinal: int
+    before: Mark
+    #: The position of its first record.
+    origin: int
+    #: What a state said of it.
+    saved: list[Any] | None
+
+
+class _Place(NamedTuple):
+    """How far an open file has been delivered. Cursors share these, so they never change."""
+
+    file: _File
+    delivered: int
+    resume: Any
+    known: tuple[str, bool] | None
+
+
+class _Reading:
+    """One pass over a rank's files."""
+
+    def __init__(self, node: FileStream, epoch: Epoch, cursor: Cursor) -> None:
+        self._node, self._epoch, self._start = node, epoch, cursor
+        self._saved = cursor.get(node._key, {"turns": [], "files": [], "inherited": []})
+        self._progress: Progress = dict([*self._saved["inherited"], *self._saved["files"]])
+        self._stats = node._reading_stats(node._label())
+        self._met: list[int] = []
+        self._feeds: dict[_File, FileFeed] = {}
+        self._errors: list[Exception] = []
+
+    def entries(self, numbers: Iterator[Entry]) -> Iterator[Entry]:
+        scope = self._epoch.scope
+        scope.wakers.add(self._cancel)
+        try:
+            yield from self._interleaved(self._unfinished(numbers))
+        finally:
+            scope.wakers.discard(self._cancel)
+            self._cancel()
+
+    def _cancel(self) -> None:
+        for feed in list(self._feeds.values()):
+            feed.cancel()
+
+    def _unfinished(self, numbers: Iterator[Entry]) -> Iterator[_File]:
+        before: Mark = self._start.copy
+        for number, _, after in numbers:
+            self._met.append(number)
+            if self._progress.get(number, ()) is not None:
+                origin, saved = child_position(number, 0), self._progress.get(number)
+                yield _File(number, len(self._met) - 1, before, origin, saved)
+            before = after
+
+    def _interleaved(self, files: Iterator[_File]) -> Iterator[Entry]:
+        node, feeds, stats = self._node, self._feeds, self._stats
+        cycle, turns, inherited = node._cycle(), self._saved["turns"], self._saved["inherited"]
+        budget = min(_READING_BYTES // cycle, _MOST_FOR_ONE_FILE)
+        first = list(islice(files, len(turns) or cycle))
+        if turns:
+            first.sort(key=lambda file: turns.index(file.number))
+        places = deque(self._open(file, budget) for file in first)
+        waiting = deque(self._open_ahead(file) for file in islice(files, node._ahead))
+        # A state's newest file may be a finished one, after all that are open.
+        listed = {number for number, _ in self._saved["files"]} | {file.number for file in first}
+        newest = max((at for at, number in enumerate(self._met) if number in listed), default=0)
+        gave_any = bool(self._progress)
+        while places:
+            file, delivered, _, _ = places.popleft()
+            feed = feeds[file]
+            try:
+                record = feed.take()
+            except Exception as error:
+                self._fail(file, delivered, error)
+                record = None
+            if record is None:
+                stats.seconds += feed.seconds / cycle
+                del feeds[file]
+                if waiting:  # The next file takes the turn of the one that has ended.
+                    places.appendleft(place := waiting.popleft())
+                    feeds[place.file].budget, newest = budget, place.file.ordinal
+                    waiting.extend(self._open_ahead(each) for each in islice(files, 1))
+                continue
+            stats.items += 1
+            gave_any = True
+            places.append(_Place(file, delivered + 1, record[2], feed.file.known))
+            mark = partial(_cursor, node._key, tuple(places), self._met, newest, inherited)
+            yield record[0], file.origin + delivered, mark
+        if self._errors and not gave_any:
+            raise unreadable(node._format.reader, self._errors)
+
+    def _open_ahead(self, file: _File) -> _Place:
+        return self._open(file, _WAITING_BYTES // self._node._ahead)
+
+    def _open(self, file: _File, budget: int) -> _Place:
+        node = self._node
+        delivered, resume, *known = file.saved or (0, None)
+        location = node._files.locations[file.number]
+        opened = OpenedFile(location, node._format.compression, tuple(known) or None)
+        place = _Place(file, delivered, resume, opened.known)
+        records = node._format.records(opened, resume)
+        self._feeds[file] = FileFeed(node._pool, opened, records, budget)
+        self._epoch.scope.check()  # A cancel just now has missed this feed.
+        return place
+
+    def _fail(self, file: _File, delivered: int, raised: Exception) -> None:
+        """Raise the error that has ended a file, or report it."""
+        node = self._node
+        name = node._files.locations[file.number].name
+        if isinstance(raised, ObjectChanged) and file.saved and delivered == file.saved[0]:
+            raise StateMismatch(
+                f"the state was saved in the middle of {name}, which was then another file; "
+                f"restore it, or start afresh with set_epoch({self._epoch.number})"
+            ) from raised
+        error = naming(raised, name)
+        error.add_note(f"Raised in stage {node._label()!r}, after {delivered} records of {name}.")
+        if not (node._skips_damage and isinstance(error, FormatError | OSError)):
+            raise error from error.__cause__
+        release_frames(error)
+        self._stats.failures += 1
+        self._errors.append(error)
+        failure = Failure(node._label(), self._epoch.number, file.origin + delivered, name, error)
+        self._epoch.failures.append(failure)
+
+
+def _cursor(
+    key: str, places: tuple[_Place, ...], met: list[int], newest: int, inherited: list[Any]
+) -> Cursor:
+    oldest = min((place.file for place in places), key=lambda file: file.ordinal)
+    progress: Progress = dict.fromkeys(met[oldest.ordinal : newest + 1])
+    for file, delivered, resume, known in places:
+        if known is None:
+            del progress[file.number]
+        else:
+            progress[file.number] = [delivered, resume, *known]
+    turns = [place.file.number for place in places]
+    files = [[number, place] for number, place in progress.items()]
+    return {**oldest.before(), key: {"turns": turns, "files": files, "inherited": inherited}}

@@ -1,0 +1,62 @@
+"""A file that is being streamed, as a format sees it."""
+
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+from spdl_nodes.io._compression import Decompressed, Readable
+from spdl_nodes.storage import Location, Stream
+
+
+class OpenedFile:
+    """One thread reads it, and any may close it. Each opening closes the one before."""
+
+    def __init__(
+        self,
+        location: Location,
+        detect: Callable[[bytes], str | None],
+        known: tuple[str, bool] | None,
+    ) -> None:
+        self._location, self._detect = location, detect
+        #: Its version, and whether it is compressed. None until it has first been read.
+        self.known = known
+        self._stream: Stream | None = None
+        self._closed = False
+
+    def at(self, offset: int) -> Readable:
+        """Return the uncompressed bytes from `offset` on. A compressed file is read up to there."""
+        if offset and self.known is not None and not self.known[1]:
+            return self._open(offset)
+        stream = self._open(0)
+        file = Decompressed(stream, self._detect)
+        self.known = stream.version, file.compression is not None
+        file.skip(offset)
+        return file
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes] | Stream]:
+        """Give the uncompressed bytes, at no certain place. Remotely, a far seek is a request."""
+        file = self.at(0)
+        assert self.known is not None and self._stream is not None
+        if not self.known[1]:
+            yield self._stream
+            return
+        with tempfile.TemporaryFile() as spool:
+            shutil.copyfileobj(file, spool)
+            yield spool
+
+    def _open(self, offset: int) -> Stream:
+        stream = self._location.open(offset, self.known[0] if self.known else None)
+        earlier, self._stream = self._stream, stream
+        if earlier is not None:
+            earlier.close()
+        if self._closed:  # Looked at after the stream is stored, so that no close is missed.
+            stream.close()
+        return stream
+
+    def close(self) -> None:
+        self._closed = True
+        if (stream := self._stream) is not None:
+            stream.close()

@@ -1,0 +1,94 @@
+"""`read_files`: the node of any reader, indexed or streaming, from its format."""
+
+from collections.abc import Iterator
+from typing import Any, Literal, Unpack
+
+from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.engine.epoch import Epoch, Failure
+from spdl_nodes.engine.errors import one_of, whole_number
+from spdl_nodes.engine.indices import Indices
+from spdl_nodes.engine.run import Run
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.source import IndexedSource
+from spdl_nodes.sources.file_format import FileFormat
+from spdl_nodes.sources.file_set import FileSet, head_of
+from spdl_nodes.sources.file_stream import FileStream
+from spdl_nodes.sources.indexed_files import IndexedFiles, ReadRecords
+from spdl_nodes.storage import Paths, Storage, StorageOptions
+
+
+class ReaderOptions(StorageOptions, total=False):
+    """Keyword options of every reader."""
+
+    #: None indexes the files if all are local and uncompressed, and else streams them.
+    indexed: bool | None
+    #: "skip" drops the rest of a broken file, and lists it in `node.failures()`.
+    on_error: Literal["raise", "skip"]
+    #: How many files a stream reads in turn. By default 8 if it is shuffled, and else 1.
+    interleave: int | None
+
+
+def read_files(
+    paths: Paths, file_format: FileFormat, **options: Unpack[ReaderOptions]
+) -> Node[Any]:
+    """Return the node of the records in `paths`. It looks at no more than each file's start."""
+    if unknown := options.keys() - ReaderOptions.__annotations__:
+        known = ", ".join(ReaderOptions.__annotations__)
+        raise TypeError(
+            f"{file_format.reader} has no option {min(unknown)!r}; all readers take {known}"
+        )
+    rest: Any = dict(options)
+    indexed, interleave = rest.pop("indexed", None), rest.pop("interleave", None)
+    one_of("a reader's on_error", on_error := rest.pop("on_error", "raise"), ("raise", "skip"))
+    if indexed not in (None, True, False):
+        raise TypeError(f"indexed must be True, False or None, got {indexed!r}")
+    if interleave is not None:
+        interleave = whole_number("interleave", interleave, least=1)
+    storage = Storage(**rest)
+    files, skips_damage = FileSet(paths, storage), on_error == "skip"
+    obstacle = _obstacle(files, file_format)
+    if indexed and obstacle:
+        raise ValueError(
+            f"indexed=True needs local, uncompressed files, but {obstacle}; leave indexed= out to "
+            "stream them, or make plain local copies"
+        )
+    if obstacle or (indexed is not None and not indexed):
+        return FileStream(files, file_format, interleave, skips_damage)
+    records = IndexedFiles(files.locations, file_format, storage.cache_dir, skips_damage)
+    return IndexedReader(records, file_format, files.outline)
+
+
+def _obstacle(files: FileSet, file_format: FileFormat) -> str | None:
+    """Say why the files cannot be indexed."""
+    if not files.is_local:
+        return f"{files.outline} names remote files"
+    for location in files.locations:
+        if compression := file_format.compression(head_of(location)):
+            return f"{location.name} is compressed with {compression}"
+    return None
+
+
+class IndexedReader(IndexedSource[Any]):
+    _dataset: IndexedFiles
+
+    def __init__(self, records: IndexedFiles, file_format: FileFormat, outline: str) -> None:
+        super().__init__(records)
+        self._format, self._outline = file_format, outline
+
+    def _arguments(self) -> dict[str, Any]:
+        data = {"length": self._length(), "files": self._dataset.digest}
+        return {"reader": self._format.reader, **data, **self._format.arguments()}
+
+    def _label(self) -> str:
+        return f"{self._format.reader}({self._outline})"
+
+    def _bind(self, run: Run) -> None:
+        super()._bind(run)
+        self._read = self._reader = ReadRecords(self._label(), self._dataset)
+
+    def _blocks(self, epoch: Epoch, indices: Indices) -> Iterator[Chunk]:
+        if self._dataset not in epoch.shared:
+            epoch.shared[self._dataset] = None
+            for position, name, error in self._dataset.damage():
+                epoch.failures.append(Failure(self._label(), epoch.number, position, name, error))
+        yield from super()._blocks(epoch, indices)

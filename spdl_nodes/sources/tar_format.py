@@ -1,0 +1,77 @@
+"""The members of a tar, for `read_tar`, and for the formats that are made of them."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spdl_nodes.io._names import NamedMembers
+from spdl_nodes.io._tar import index_tar, stream_tar
+from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Record, Spans
+from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.sources.packed_names import PackedNames, pack_names
+from spdl_nodes.sources.patterns import Pattern, is_mac_metadata
+
+
+def scan_members(file: BinaryIO) -> tuple[list[str], NDArray[np.int64], str | None]:
+    """Return the names, an `(offset, size)` row for each, and why they end early if they do."""
+    index = index_tar(file)
+    return names_of(index), np.stack([index.offsets, index.sizes], axis=1), index.damage
+
+
+def names_of(index: NamedMembers) -> list[str]:
+    return list(PackedNames({"names": index.names, "names_bounds": index.name_offsets}, "names"))
+
+
+def stream_members(
+    file: OpenedFile, offset: int, max_bytes: int | None
+) -> Iterator[tuple[str, bytes, int]]:
+    """Yield the name, the data and the end of each member from `offset` on."""
+    return stream_tar(file.at(offset), offset, reopen=partial(file.at, 0), max_bytes=max_bytes)
+
+
+class MembersFormat(FileFormat):
+    """An archive whose items are `(name, data)`."""
+
+    def __init__(self, pattern: str, max_bytes: int | None) -> None:
+        super().__init__(max_bytes)
+        self._pattern = Pattern(pattern)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"pattern": self._pattern.text}
+
+    def _wants(self, name: str) -> bool:
+        return self._pattern.matches(name) and not is_mac_metadata(name)
+
+    def _index(self, names: list[str], rows: NDArray[np.int64], damage: str | None) -> Index:
+        kept = [number for number, name in enumerate(names) if self._wants(name)]
+        packed = pack_names((names[number] for number in kept), "names")
+        return Index(len(kept), {**packed, "rows": rows[kept]}, damage)
+
+
+class TarFormat(MembersFormat):
+    reader = "read_tar"
+
+    def scan(self, file: BinaryIO) -> Index:
+        return self._index(*scan_members(file))
+
+    def layout(self, arrays: Arrays) -> Layout:
+        return _TarLayout(arrays)
+
+    def records(self, file: OpenedFile, resume: int | None) -> Iterator[Record]:
+        for name, data, end in stream_members(file, resume or 0, self.max_bytes):
+            if self._wants(name):
+                yield (name, data), len(data), end
+
+
+class _TarLayout(Layout):
+    def __init__(self, arrays: Arrays) -> None:
+        self._names, self._rows = PackedNames(arrays, "names"), arrays["rows"]
+
+    def locate(
+        self, number: int, dropped: Collection[str]
+    ) -> tuple[Spans, Callable[[list[bytes]], Any]]:
+        name = self._names[number]
+        return [self._rows[number].tolist()], lambda parts: (name, parts[0])

@@ -1,0 +1,150 @@
+"""WebDataset shards: tars in which the members that share a key are one sample."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
+
+import numpy as np
+
+from spdl_nodes.io import FormatError
+from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Record, Spans
+from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.sources.packed_names import PackedNames, pack_names
+from spdl_nodes.sources.tar_format import scan_members, stream_members
+
+V = TypeVar("V")
+
+KEY = "__key__"
+_SPLITS = {"first": r"((?:.*/)?[^./]+)\.([^/]+)", "last": r"(.*[^/])\.([^./]+)"}
+# Hidden files, among them macOS's `._*`, and folders like `__MACOSX` and the format's `__meta__`.
+_NOT_DATA = re.compile(r"(?:\./)?(?:__MACOSX|__[^/]*__)/|(?:.*/)?\.[^/]*\Z", re.DOTALL)
+_KEYS_REMEMBERED = 1 << 14
+
+
+class WebDatasetFormat(FileFormat):
+    reader = "read_webdataset"
+
+    def __init__(self, split: str | re.Pattern[str], max_bytes: int | None) -> None:
+        super().__init__(max_bytes)
+        if isinstance(split, str) and split in _SPLITS:
+            self._split, self._name = re.compile(_SPLITS[split], re.DOTALL), split
+        elif isinstance(split, re.Pattern) and isinstance(split.pattern, str) and split.groups == 2:
+            self._split, self._name = split, f"{split.pattern} with flags {split.flags}"
+        else:
+            raise ValueError(
+                "split must be 'first', 'last', or a compiled regular expression whose two groups "
+                f"are a member's key and its field, got {split!r}"
+            )
+
+    def arguments(self) -> dict[str, Any]:
+        return {"split": self._name}
+
+    def scan(self, file: BinaryIO) -> Index:
+        names, rows, damage = scan_members(file)
+        keys: list[str] = []
+        samples: list[dict[str, int]] = []
+        latest: dict[str, dict[str, int]] = {}
+        try:
+            for key, members, _ in self._runs(_numbered(names, damage), from_start=True):
+                # Plain `tar` lists a folder in any order, which parts a sample's members.
+                if key in latest and latest[key].keys().isdisjoint(members):
+                    latest[key].update(members)
+                else:
+                    keys.append(key)
+                    samples.append(members)
+                    latest[key] = members
+        except FormatError as error:
+            damage = str(error)
+        fields: dict[str, int] = {}
+        arrays = {
+            "fields_of_rows": np.array(
+                [fields.setdefault(name, len(fields)) for each in samples for name in each], "<i4"
+            ),
+            "rows": rows[[number for each in samples for number in each.values()]],
+            "sample_bounds": np.cumsum([0, *map(len, samples)], dtype=np.int64),
+            **pack_names(keys, "keys"),
+        }
+        return Index(len(samples), {**arrays, **pack_names(fields, "fields")}, damage)
+
+    def layout(self, arrays: Arrays) -> Layout:
+        return _ShardLayout(arrays)
+
+    def records(self, file: OpenedFile, resume: int | None) -> Iterator[Record]:
+        seen: dict[str, tuple[str, ...]] = {}
+        stream = stream_members(file, resume or 0, self.max_bytes)
+        for key, members, end in self._runs(stream, from_start=not resume):
+            if key in seen and members.keys().isdisjoint(seen[key]):
+                raise FormatError(
+                    f"the members of sample {key!r} do not follow each other, so a stream cannot "
+                    "join them; write the shard with `tar --sort=name`, or read a local, "
+                    "uncompressed copy"
+                )
+            if len(seen) < _KEYS_REMEMBERED:
+                seen[key] = tuple(members)
+            yield {KEY: key, **members}, sum(map(len, members.values())), end
+
+    def _runs(
+        self, members: Iterable[tuple[str, V, int]], from_start: bool
+    ) -> Iterator[tuple[str, dict[str, V], int]]:
+        """Yield the key, the fields and the end of each run of members that share a key.
+
+        Damage loses the run before it, which may lack a member.
+        """
+        key, run_end, unmatched = "", 0, None
+        run: dict[str, V] = {}
+        for name, value, end in members:
+            if _NOT_DATA.match(name):
+                continue
+            match = self._split.fullmatch(name)
+            if match is None or None in match.groups():
+                unmatched = name
+                continue
+            field = match[2].lower()
+            if run and match[1] != key:
+                yield key, run, run_end
+                run = {}
+            if field in run or field == KEY:
+                raise FormatError(
+                    f"member {name!r} gives sample {match[1]!r} a second {field!r}; give each "
+                    "sample its own key, or choose another split="
+                )
+            key, run[field], run_end = match[1], value, end
+        if run:
+            yield key, run, run_end
+        elif unmatched is not None and from_start:
+            raise FormatError(
+                f"no member has a key and an extension, as split={self._name!r} asks; one is named "
+                f"{unmatched!r}. Choose another split=, or use sn.read_tar."
+            )
+
+
+def _numbered(names: list[str], damage: str | None) -> Iterator[tuple[str, int, int]]:
+    for number, name in enumerate(names):
+        yield name, number, 0
+    if damage:
+        raise FormatError(damage)
+
+
+class _ShardLayout(Layout):
+    def __init__(self, arrays: Arrays) -> None:
+        self._keys, self._fields = PackedNames(arrays, "keys"), list(PackedNames(arrays, "fields"))
+        self._bounds, self._rows = arrays["sample_bounds"], arrays["rows"]
+        self._fields_of_rows = arrays["fields_of_rows"]
+
+    def locate(
+        self, number: int, dropped: Collection[str]
+    ) -> tuple[Spans, Callable[[list[bytes]], Any]]:
+        start, end = self._bounds[number : number + 2].tolist()
+        fields = [self._fields[field] for field in self._fields_of_rows[start:end].tolist()]
+        spans = self._rows[start:end].tolist()
+        if dropped:
+            spans = [span for span, name in zip(spans, fields, strict=True) if name not in dropped]
+            fields = [name for name in fields if name not in dropped]
+        return spans, partial(_sample, self._keys[number], fields)
+
+
+def _sample(key: str, fields: list[str], parts: list[bytes]) -> dict[str, Any]:
+    sample: dict[str, Any] = {KEY: key}
+    sample.update(zip(fields, parts, strict=True))
+    return sample
