@@ -40,15 +40,31 @@ def has_libjpeg_turbo() -> bool:
             return False
 
 
-def image_extension() -> Extension:
-    libjpeg = has_libjpeg_turbo()
-    if not libjpeg:
-        print("Building without libjpeg-turbo 2.1+: JPEGs will decode slower.", file=sys.stderr)
+def compiler_flags() -> list[str]:
     # Fused multiply-adds would make resize weights and random crops differ between machines.
     flags = ["-std=c++20", "-O3", "-g1", "-ffp-contract=off", "-fvisibility=hidden"]
     flags += ["-Wall", "-Wextra"]
     if os.environ.get("SPDL_NODES_WERROR") == "1":
         flags.append("-Werror")
+    return flags
+
+
+def plain_extension(name: str) -> Extension:
+    """Describe the module of a folder in csrc that needs no library."""
+    folder = Path("csrc", name)
+    return Extension(
+        f"spdl_nodes.io._native_{name}",
+        sources=[str(path) for path in sorted(folder.glob("*.cpp"))],
+        depends=[str(path) for path in sorted(folder.glob("*.h"))],
+        extra_compile_args=compiler_flags(),
+        language="c++",
+    )
+
+
+def image_extension() -> Extension:
+    libjpeg = has_libjpeg_turbo()
+    if not libjpeg:
+        print("Building without libjpeg-turbo 2.1+: JPEGs will decode slower.", file=sys.stderr)
     return Extension(
         "spdl_nodes.io._native_image",
         sources=[
@@ -59,7 +75,7 @@ def image_extension() -> Extension:
         depends=[str(path) for path in sorted(IMAGE_SOURCES.glob("*.h"))],
         define_macros=[("SPDL_NODES_LIBJPEG", "1")] if libjpeg else [],
         libraries=["jpeg"] if libjpeg else [],
-        extra_compile_args=flags,
+        extra_compile_args=compiler_flags(),
         language="c++",
     )
 
@@ -72,4 +88,5 @@ class Build(BuildExtension):
         self.force = True
 
 
-setup(ext_modules=[image_extension()], cmdclass={"build_ext": Build})
+extensions = [image_extension(), plain_extension("formats"), plain_extension("ranges")]
+setup(ext_modules=extensions, cmdclass={"build_ext": Build})
