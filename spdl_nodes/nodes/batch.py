@@ -18,6 +18,7 @@ T = TypeVar("T")
 
 class Batch(Operation[list[T]]):
     _kind = "batch"
+    _divisible = _keeps_positions = True
 
     def __init__(self, node: Node[T], size: int, drop_last: bool) -> None:
         super().__init__(node)

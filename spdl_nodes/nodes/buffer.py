@@ -21,7 +21,7 @@ _TRANSFERS = ("pin_memory", "to_device")
 
 class Prefetch(Operation[T]):
     _kind = "prefetch"
-    _transparent = True
+    _transparent = _divisible = _keeps_positions = True
 
     def __init__(self, node: Node[T], depth: int, backend: str, across_epochs: bool) -> None:
         super().__init__(node)

@@ -15,7 +15,7 @@ import torch
 from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries, marked
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.engine.indices import Indices, is_endless
+from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.notes import call_user
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
@@ -45,7 +45,7 @@ class Cache(Rearranging[T]):
             raise TypeError(f"key names this version of the data, like 'v2', got {describe(key)}")
         if max_bytes is not None:
             max_bytes = whole_number("max_bytes", max_bytes)
-        if is_endless(self.input._length() or 0):
+        if self.input._is_endless():
             raise ValueError("cache cannot hold an endless input; put it before .repeat()")
         self._version = key
         self._store = MemoryStore(max_bytes) if path is None else DiskStore(path, max_bytes)

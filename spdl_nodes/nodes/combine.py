@@ -14,8 +14,10 @@ from spdl_nodes.engine.indices import ENDLESS, Indices, is_endless
 from spdl_nodes.engine.readers import ReadFrom, ReadTogether
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
+from spdl_nodes.nodes.handover import Cursors, Handover
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, split_passes
+from spdl_nodes.nodes.ranks import ALONE
 
 T = TypeVar("T", covariant=True)
 
@@ -67,10 +69,40 @@ class Combining(Rearranging[T]):
         return {"inputs": len(self.inputs)}
 
     def _placement(self) -> tuple[int, int] | None:
-        placements = {node._placement() for node in self.inputs} - {None}
-        if len(placements) > 1:
+        placements = [node._placement() for node in self.inputs]
+        split = set(placements) - {None, ALONE}
+        if len(split) > 1:
             raise ValueError(f"the inputs of {self._kind} are sharded for different ranks")
-        return next(iter(placements), None)
+        if split and (whole := [node for node in self.inputs if self._needs_shard(node)]):
+            raise ValueError(
+                f"{self._kind} has a sharded input and one that is not, which every rank would "
+                f"read whole:\n{whole[0]!r}\nShard all inputs, or only the result. If each rank "
+                "has its own data there already, say so with .shard(rank=0, world_size=1)."
+            )
+        return next(iter(split), ALONE if ALONE in placements else None)
+
+    def _needs_shard(self, node: Operation[Any]) -> bool:
+        return not node._is_sharded()
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        if self._indexed or not self._divisible:
+            return super()._take_over(handover, cursors)
+        fresh = [[0, 0, False]] * len(self.inputs)
+        saved = [(cursor or {}).get(self._key, {}).get("lanes", fresh) for cursor in cursors]
+        inputs, lanes = [], []
+        for number, node in enumerate(self.inputs):
+            parts = [None if c is None else self._input_cursors(c)[number] for c in cursors]
+            passes = [
+                None if part is None else old[number][1]
+                for part, old in zip(parts, saved, strict=True)
+            ]
+            first, cursor = handover.earliest_pass(node, passes, parts)
+            if any(each and each > first for each in passes):
+                handover.cannot_count(f"some ranks had begun an input of {self._kind} again")
+            count = handover.renumbered([old[number][0] for old in saved], cursors)
+            inputs.append(cursor)
+            lanes.append([count, first, first > 0])
+        return {self._key: {"inputs": inputs, "lanes": lanes}}
 
     def _bind(self, run: Run) -> None:
         reads = [node._read for node in self.inputs]
@@ -106,7 +138,12 @@ class Combining(Rearranging[T]):
         return lambda: {self._key: {"inputs": [mark() for mark in marks], "lanes": places}}
 
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
-        located = Indices(indices, partial(split_passes, self._mapping(epoch), self._size()))
+        return self._ask(epoch, cursor, indices, self._mapping(epoch))
+
+    def _ask(
+        self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: Mapping
+    ) -> Iterator[Chunk]:
+        located = Indices(indices, partial(split_passes, mapping, self._size()))
         own = [Indices(located, partial(_own, number)) for number in range(len(self.inputs))]
         lanes = self._lanes(epoch, cursor, own)
         turns = (number for block in located for number in block[0].tolist())
@@ -155,6 +192,7 @@ def concat(*nodes: Node[T]) -> Node[T]:
 
 class Concat(Combining[T]):
     _kind = "concat"
+    _divisible = True
 
     def _length(self) -> int | None:
         lengths = [node._length() for node in self.inputs]
@@ -198,6 +236,9 @@ class Zip(Combining[tuple[Any, ...]]):
         lengths = [n for node in self.inputs if (n := node._length()) is not None]
         if strict and len({ENDLESS if is_endless(n) else n for n in lengths}) > 1:
             raise ValueError(f"zip(strict=True) needs nodes of one length, got {lengths}")
+
+    def _needs_shard(self, node: Operation[Any]) -> bool:
+        return super()._needs_shard(node) and not node._is_endless()
 
     def _length(self) -> int | None:
         lengths = [n for node in self.inputs if (n := node._length()) is not None]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 import warnings
 import weakref
 from collections import Counter, deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from spdl_nodes.engine.chunk import Tap
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import Cancelled
 from spdl_nodes.engine.run import Run, Stats
-from spdl_nodes.nodes import state
+from spdl_nodes.nodes import job_checks, state
+from spdl_nodes.nodes.handover import Resumed
+from spdl_nodes.nodes.lockstep import Lockstep
+from spdl_nodes.nodes.mask import with_validity
+from spdl_nodes.nodes.resume import resume
 from spdl_nodes.nodes.state import Identity, Place
 
 if TYPE_CHECKING:
@@ -28,6 +33,16 @@ _FAILURES_KEPT = 10_000
 _COLLECTED_SECONDS = 0.5
 
 
+@dataclass
+class _Loaded:
+    """A state from which nothing was pulled yet."""
+
+    saved: Any
+    strict: bool
+    identity: Identity
+    others_may_go_on: bool
+
+
 class Driver:
     """Workers never refer to it, so they end when the root and its iterators are dropped."""
 
@@ -35,7 +50,7 @@ class Driver:
         self._graph = graph
         self._start = place or Place()
         self._pulled = False
-        self._loaded: dict[str, Any] | None = None  # A state from which nothing was pulled yet.
+        self._loaded: _Loaded | None = None
         self._named_epoch: int | None = None
         self._error: Exception | None = None
         #: Iterators are numbered as they are made. Only the latest that was used is valid.
@@ -46,6 +61,8 @@ class Driver:
         self._identity: Identity | None = None
         self._epoch: Epoch | None = None
         self._tap: Tap | None = None
+        self._lockstep: Lockstep | None = None
+        self._warned = False
         self.ready: deque[Any] = deque()
         self.failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
         self._unreported: Counter[str] = Counter()
@@ -57,12 +74,23 @@ class Driver:
     def state(self) -> dict[str, Any]:
         return state.save(self.place(), self._identity or self._graph._identify())
 
-    def load(self, saved: Any, may_roll: bool) -> None:
-        identity = self._graph._identify()
-        place = state.load(saved, identity)
+    def load(
+        self,
+        saved: Any,
+        may_roll: bool,
+        strict: bool = True,
+        placement: tuple[int, int] | None = None,
+    ) -> Resumed:
+        found = resume(self._graph, saved, strict, placement)
+        place = found.place
         named = not may_roll or (self._named_epoch == place.epoch and not self._pulled)
         self._move(place)
-        self._loaded, self._named_epoch = dict(saved), place.epoch if named else None
+        identity = self._graph._identify()
+        self._loaded = _Loaded(copy.copy(saved), strict, identity, found.others_may_go_on)
+        self._named_epoch = place.epoch if named else None
+        if found.report != Resumed():
+            _log.warning("resuming with strict=False: %s", found.report)
+        return found.report
 
     def set_epoch(self, number: int) -> None:
         place = self.place()
@@ -79,6 +107,10 @@ class Driver:
     def switch_iterator(self, number: int) -> None:
         self.next_epoch_if_pulled()
         self.current_iterator = number
+
+    def iterator_dropped(self, number: int) -> None:
+        if self._lockstep is not None and number == self.current_iterator:
+            self._lockstep.leave()
 
     def start(self) -> None:
         """Open the stream that the next loop will read, with its workers."""
@@ -100,6 +132,8 @@ class Driver:
                 self.next_epoch_if_pulled()
                 return self.fetch()
         except BaseException as error:
+            if self._lockstep is not None and isinstance(error, Exception):
+                self._lockstep.fail(error)
             # After Ctrl-C the stream is reopened where it was. An error stands until repositioned.
             self._drop_stream()
             if isinstance(error, Cancelled):
@@ -134,9 +168,14 @@ class Driver:
     def _open(self, eager: bool = False) -> Tap | None:
         if self._start.finished:
             return None
-        identity = self._graph._identify()
-        if self._loaded is not None:  # The rank may not have been known when it was loaded.
-            state.load(self._loaded, identity)
+        if self._graph._kinds["sync_ranks"]:  # First, so that the others hear of any error here.
+            self._lockstep = Lockstep.of(self._graph, self._start.epoch)
+        identity, loaded = self._graph._identify(), self._loaded
+        if loaded is not None and loaded.identity != identity:  # The rank was not known then.
+            found = resume(self._graph, loaded.saved, loaded.strict)
+            self._start, loaded.others_may_go_on = found.place, found.others_may_go_on
+        self._warned = self._warned or job_checks.warn_of_mistakes(self._graph)
+        job_checks.require_enough_files(self._graph)
         if self._plan is None or not self._plan._is_current():
             self._run.close(_COLLECTED_SECONDS)
             self._run = Run()
@@ -144,14 +183,20 @@ class Driver:
             self._plan = self._graph._plan(self._run)
         self._identity = identity
         self._epoch = Epoch(self._start.epoch, eager=eager, scope=self._run.scope())
-        self._tap = Tap(self._plan._open(self._epoch, self._start.cursor), self._start.cursor)
+        cursor, lockstep = self._start.cursor, self._lockstep
+        chunks = with_validity(self._plan._open(self._epoch, cursor), self._plan)
+        if not cursor:
+            chunks = job_checks.never_empty(chunks, self._graph, lockstep is not None)
+        self._tap = Tap(chunks if lockstep is None else lockstep.run(chunks), cursor)
         return self._tap
 
     def _rolls(self) -> bool:
         """Whether a loaded state that has nothing left moves on to the next epoch."""
         if self._loaded is None or self._named_epoch is not None:
             return False
-        return self._epoch is None or not self._epoch.others_go_on
+        if self._epoch is None or self._lockstep is not None:
+            return True
+        return not (self._epoch.others_go_on or self._loaded.others_may_go_on)
 
     def _finish(self) -> None:
         self._drop_stream()
@@ -167,6 +212,9 @@ class Driver:
     def _drop_stream(self) -> None:
         self._start, self._tap, self._identity = self.place(), None, None
         self.ready.clear()
+        lockstep, self._lockstep = self._lockstep, None
+        if lockstep is not None:
+            lockstep.leave()
         epoch, self._epoch = self._epoch, None
         if epoch is not None:
             epoch.scope.cancel()
@@ -198,6 +246,9 @@ class EpochIterator(Generic[T]):
         driver.iterators += 1
         self._driver, self._number, self._ended = driver, driver.iterators, False
         self._ready: deque[T] = deque()  # The driver empties it when the stream is dropped.
+
+    def __del__(self) -> None:
+        self._driver.iterator_dropped(self._number)
 
     def __iter__(self) -> EpochIterator[T]:
         return self
@@ -235,7 +286,7 @@ def _forget_threads() -> None:
     for driver in list(_DRIVERS):
         _INHERITED.append((driver._plan, driver._tap, driver._epoch))
         driver._start = driver.place()
-        driver._plan = driver._tap = driver._epoch = None
+        driver._plan = driver._tap = driver._epoch = driver._lockstep = None
         driver.ready.clear()
 
 

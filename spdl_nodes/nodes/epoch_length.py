@@ -9,6 +9,7 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
+from spdl_nodes.nodes.handover import Cursors, Handover
 from spdl_nodes.nodes.length import Counted, passes_over, shifted
 from spdl_nodes.nodes.operation import Mapping, Operation
 
@@ -16,6 +17,7 @@ T = TypeVar("T", covariant=True)
 
 # How far apart, in the input, the passes of a later `repeat` are.
 _PASS_DISTANCE = 2**40
+_START: dict[str, Any] = {"pass": 0, "count": 0, "input": {}}
 
 
 class EpochLength(Counted[T]):
@@ -34,6 +36,20 @@ class EpochLength(Counted[T]):
     def _carry(self, cursor: Cursor) -> Cursor:
         return {self._key: cursor[self._key]} if self._key in cursor else {}
 
+    def _is_even(self) -> bool:
+        return True
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        if self._indexed:
+            return super()._take_over(handover, cursors)
+        saved = [(cursor or {}).get(self._key, _START) for cursor in cursors]
+        passes, inputs = [each["pass"] for each in saved], [each["input"] for each in saved]
+        first, cursor = handover.earliest_pass(self.input, passes, inputs)
+        if max(passes) > first:
+            handover.cannot_count("some ranks had begun another pass over their part")
+        count = max(each["count"] for each in saved)
+        return {self._key: {"pass": first, "count": count, "input": cursor}}
+
     def _bind(self, run: Run) -> None:
         super()._bind(run)
         self._idle: _Ongoing | None = None
@@ -48,7 +64,7 @@ class EpochLength(Counted[T]):
         return self._ask(replace(epoch, number=0), cursor, indices, self._mapping(epoch))
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
-        saved = cursor.get(self._key, {"pass": 0, "count": 0, "input": {}})
+        saved = cursor.get(self._key, _START)
         start, stop = epoch.number * self._count, (epoch.number + 1) * self._count
         start = max(start, saved["count"])
         if start >= stop:

@@ -15,6 +15,7 @@ from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.notes import call_user
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.state import Tie
@@ -24,7 +25,7 @@ Key = Callable[[Any], Hashable]
 
 
 class _Holding(Operation[T]):
-    _replays = True
+    _replays = _count_varies = True
 
     def __init__(self, *nodes: Node[Any]) -> None:
         super().__init__(*nodes)
@@ -112,15 +113,20 @@ class _OpenGroups:
 
     def place(self) -> tuple[Mark, Callable[[], dict[str, Any]]]:
         """Return the input's cursor at the oldest held item, and what `restore` needs."""
-        groups, read = tuple(self.groups.values()), self._read
+        groups, read, held = tuple(self.groups.values()), self._read, self.held
         starts = [group.start for group in groups]
         first = starts[0] if starts else read
         before = groups[0].before if groups else self._latest
-        return before, lambda: {"read": read - first, "starts": [each - first for each in starts]}
+        return before, lambda: {
+            "read": read - first,
+            "held": held,
+            "starts": [each - first for each in starts],
+        }
 
 
 class GroupBy(_Holding[list[T]]):
     _kind = "group_by"
+    _keeps_positions = True
 
     def __init__(
         self,
@@ -152,6 +158,16 @@ class GroupBy(_Holding[list[T]]):
         while book.groups and not self._drop_short:
             yield self._emit(book, next(iter(book.groups)))
 
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        for saved in saved_under(self._key, cursors):
+            if "held" not in saved:
+                handover.cannot_count(f"the state of {self._kind} is from an earlier release")
+            handover.repeats(saved["read"] - saved.get("held", saved["read"]), self.input)
+        return self.input._hand_over(handover, cursors)
+
+    def _positions_hold(self, handover: Handover) -> bool:
+        return False
+
     def _emit(self, book: _OpenGroups, key: Hashable) -> Entry:
         group = book.pop(key)
         before, saved = book.place()
@@ -160,6 +176,7 @@ class GroupBy(_Holding[list[T]]):
 
 class BatchBy(GroupBy[T]):
     _kind = "batch"
+    _divisible = True
 
 
 class Aggregator(Protocol):
@@ -198,6 +215,12 @@ class Aggregate(_Holding[Any]):
                 before, since = after, 0
             if number > count:
                 yield output, position, marked(before, self._key, [number, since])
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        saved = list(saved_under(self._key, cursors))
+        handover.repeats(sum(replayed for _, replayed in saved), self)
+        count = handover.renumbered([count for count, _ in saved], cursors)
+        return {**self.input._hand_over(handover, cursors), self._key: [count, 0]}
 
     def _outputs(
         self, aggregator: Aggregator, stream: Iterator[Entry]

@@ -5,7 +5,9 @@ So any stretch of the mix has the asked proportions, and any place in it can be 
 """
 
 import heapq
+import json
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import count as count_up
@@ -14,21 +16,25 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from spdl_nodes.engine.chunk import Chunk, Cursor, chunked
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import escaped_stop, one_of
-from spdl_nodes.engine.indices import ENDLESS, is_endless
+from spdl_nodes.engine.indices import ENDLESS, Indices, is_endless
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints, hashes, uniform
 from spdl_nodes.nodes.combine import Combining, Lane
+from spdl_nodes.nodes.handover import Cursors, Handover, keeping
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, checked_seed
+from spdl_nodes.nodes.operation import Mapping, checked_seed, taken_counts
 from spdl_nodes.nodes.order import checked_weights
+from spdl_nodes.nodes.shard import on_rank, rescaled_passes
 
 T = TypeVar("T", covariant=True)
 Floats = NDArray[np.float64]
 Rule = Callable[[dict[int, Any], tuple[int, ...]], int]
 
 _TIMES_AT_ONCE = 256
+_WEIGHTS = re.compile(r"(?<=weights=)\[[^]]*]")
 
 
 def merge(
@@ -83,6 +89,10 @@ class _Stopping(Combining[T]):
 
 
 class Merge(_Stopping[T]):
+    """After a handover, the schedule begins anew from the counts in its entry "origin"."""
+
+    _divisible = True
+
     def __init__(self, *nodes: Node[T], weights: Floats | None, seed: int, stop: str) -> None:
         super().__init__(*nodes)
         self._draws = weights is not None
@@ -94,11 +104,13 @@ class Merge(_Stopping[T]):
         drawn = {"weights": shares, "seed": self._seed} if self._draws else {}
         return {**super()._arguments(), **drawn, "stop": self._stop}
 
-    def _quotas(self) -> list[int] | None:
-        """Return how many items each input gives in an epoch, if all their lengths are known."""
-        sizes = [size for node in self.inputs if (size := node._length()) is not None]
+    def _quotas(self, origin: list[int] | None = None) -> list[int] | None:
+        """Return how many items each input gives after `origin`, if all lengths are known."""
+        sizes = lengths = [size for node in self.inputs if (size := node._length()) is not None]
         if len(sizes) < len(self.inputs):
             return None
+        if origin:
+            sizes = [max(size - taken, 0) for size, taken in zip(sizes, origin, strict=True)]
         if self._stop == "all":
             return sizes
         ends = np.array(sizes) / self._weights
@@ -111,7 +123,7 @@ class Merge(_Stopping[T]):
                 not self._draws and number < deciding
             )
             within = min if self._stop == "first" else max
-            quotas.append(min(within(quota, size), ENDLESS) if size else 0)
+            quotas.append(min(within(quota, size), ENDLESS) if lengths[number] else 0)
         return quotas
 
     def _length(self) -> int | None:
@@ -128,9 +140,65 @@ class Merge(_Stopping[T]):
         strides = sizes * np.maximum(-(-quotas // np.maximum(sizes, 1)), 1)
         return partial(_scheduled, self._jitter_key(epoch), self._weights, quotas, strides)
 
-    def _turns(self, lanes: list[Lane], epoch: Epoch) -> Iterator[int]:
-        quotas, key = self._quotas(), self._jitter_key(epoch)
-        times = [_due(key, self._weights, number, lane.count) for number, lane in enumerate(lanes)]
+    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
+        if not (origin := cursor.get(f"{self._key}.origin")):
+            return super()._gather(epoch, cursor, indices)
+        schedule = self._jitter_key(epoch), self._weights, np.array(self._quotas(origin))
+        mapping = partial(_rescheduled, *schedule, self._place_of(origin), np.array(origin))
+        return keeping(self._ask(epoch, cursor, indices, mapping), f"{self._key}.origin", cursor)
+
+    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
+        lanes = self._lanes(epoch, cursor)
+        turns = self._turns(lanes, epoch, cursor.get(f"{self._key}.origin"))
+        return keeping(chunked(self._take_turns(lanes, turns)), f"{self._key}.origin", cursor)
+
+    def _other_weights(self, fingerprint: str) -> list[float] | None:
+        own, found = self._fingerprint(), _WEIGHTS.search(fingerprint)
+        if found and fingerprint != own and _WEIGHTS.sub("", fingerprint) == _WEIGHTS.sub("", own):
+            weights: list[float] = json.loads(found[0])
+            return weights
+        return None
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        key = f"{self._key}.origin"
+        if not self._indexed:
+            cursor = super()._take_over(handover, cursors)
+            return {**cursor, key: [lane[0] for lane in cursor[self._key]["lanes"]]}
+        if remixed := [node for node in self.inputs if handover.remixes(node)]:
+            handover.refuse(remixed[0], "Only the outermost merge of indexed nodes can. ")
+        reshards = handover.reshards and self._placement() is not None
+        taken = []
+        for rank, index in enumerate(taken_counts(cursors)):
+            old: Any = on_rank(self, (rank, len(cursors))) if reshards else self._as_operation()
+            old._weights = np.array(handover.weights.get(id(self), self._weights))
+            taken.append(old._counts_at(index, (cursors[rank] or {}).get(key), handover.epoch))
+        origin = taken[0]
+        if reshards:
+            by_input = zip(self.inputs, zip(*taken, strict=True), strict=True)
+            origin = [rescaled_passes(node, handover, list(counts)) for node, counts in by_input]
+        return {"index": self._place_of(origin), key: origin}
+
+    def _place_of(self, origin: list[int]) -> int:
+        """Return the place in the epoch from which just what follows `origin` is left."""
+        if self._is_endless():
+            return sum(origin)
+        return max(self._size() - sum(self._quotas(origin) or ()), 0)
+
+    def _counts_at(self, place: int, origin: list[int] | None, epoch: int) -> list[int]:
+        """Return how many items each input has given before `place`."""
+        key, quotas = self._jitter_key(Epoch(epoch)), np.array(self._quotas(origin))
+        place -= self._place_of(origin) if origin else 0
+        counts: list[int] = (
+            _counts_before(key, self._weights, quotas, place) + (origin or 0)
+        ).tolist()
+        return counts
+
+    def _turns(
+        self, lanes: list[Lane], epoch: Epoch, origin: list[int] | None = None
+    ) -> Iterator[int]:
+        quotas, key = None if origin else self._quotas(), self._jitter_key(epoch)
+        counts = [lane.count - (origin[n] if origin else 0) for n, lane in enumerate(lanes)]
+        times = [_due(key, self._weights, number, count) for number, count in enumerate(counts)]
         queue = sorted((next(due), number) for number, due in enumerate(times))
         while queue:
             number = queue[0][1]
@@ -189,8 +257,36 @@ def _scheduled(
     return np.stack([which[chosen], passes * strides[which[chosen]] + counts[chosen]])
 
 
+def _rescheduled(
+    key: int | None,
+    weights: Floats,
+    quotas: Ints,
+    start: int,
+    origin: Ints,
+    passes: Ints,
+    places: Ints,
+) -> Ints:
+    # Padding asks for places before `start`.
+    located = _scheduled(key, weights, quotas, quotas, passes, (places - start) % quotas.sum())
+    located[1] += origin[located[0]]
+    return located
+
+
+def _counts_before(key: int | None, weights: Floats, quotas: Ints, place: int) -> Ints:
+    if place >= quotas.sum():
+        return quotas
+    first, inputs = np.array([0]), np.arange(len(weights))[:, None]
+    which, count = _scheduled(key, weights, quotas, quotas, first, np.array([place]))
+    time = _times(key, weights, first, which, count)
+    low = np.maximum((time * weights).astype(np.int64) - 2, 0)
+    near = _times(key, weights, first, inputs, low[:, None] + np.arange(5))
+    earlier = (near < time) | ((near == time) & (inputs < which))
+    counts: Ints = np.minimum(low + earlier.sum(axis=1), quotas)
+    return counts
+
+
 class RuledMerge(_Stopping[T]):
-    _needs_order = True
+    _needs_order = _count_varies = True
 
     def __init__(self, *nodes: Node[T], stop: str, rule: Rule) -> None:
         super().__init__(*nodes)

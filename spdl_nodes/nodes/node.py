@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar,
 
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.options import Options
-from spdl_nodes.nodes.root import Root
+from spdl_nodes.nodes.file_methods import FileMethods
 
 if TYPE_CHECKING:
     import torch
@@ -22,7 +22,7 @@ U = TypeVar("U")
 P = ParamSpec("P")
 
 
-class Node(Root[T]):
+class Node(FileMethods[T]):
     """A graph of operations, and its root: `for item in node` is one epoch.
 
     Chaining returns a new graph and leaves this one as it is. Transforms take the `Options` that
@@ -71,34 +71,52 @@ class Node(Root[T]):
         """Give the items in another order each epoch.
 
         An indexed input is permuted as a whole, in constant memory. A stream needs `buffer`, and
-        is shuffled in blocks of that many items; a resume reads one block again.
+        is shuffled in blocks of that many items; a resume reads one block again. A stream of
+        many files also gets them in another order.
 
         >>> sorted(sn.source(range(5)).shuffle(seed=1))
         [0, 1, 2, 3, 4]
         """
-        from spdl_nodes.nodes.order import Shuffle
+        from spdl_nodes.nodes.order import shuffle
 
-        return Shuffle(self, seed, buffer, salt)
+        return shuffle(self, seed, buffer, salt)
 
     def shard(
         self,
         rank: int | None = None,
         world_size: int | None = None,
         group: Any = None,
-        tail: Literal["pad", "drop", "exact"] = "pad",
+        tail: Literal["pad", "drop", "exact", "mask"] = "pad",
     ) -> Node[T]:
         """Keep every `world_size`-th item, from `rank`.
 
         By default both come from `torch.distributed` (of `group`, if given) or from torchrun's
         environment, when an epoch starts. Where the items do not divide evenly, "pad" repeats a
         few, "drop" leaves a few out, and "exact" gives each once, so that lengths differ by one.
+        "mask" pads, and the graph then gives `(item, valid)`, where `valid` is False for padding;
+        for a batch it is a bool tensor. A stream of many files is split by files.
 
         >>> list(sn.source(range(5)).shard(rank=1, world_size=2))
         [1, 3, 0]
+        >>> list(sn.source(range(3)).shard(1, 2, tail="mask").batch(2).collate())
+        [(tensor([1, 0]), tensor([ True, False]))]
         """
-        from spdl_nodes.nodes.shard import Shard
+        from spdl_nodes.nodes.shard import shard
 
-        return Shard(self, rank, world_size, group, tail)
+        return shard(self, rank, world_size, group, tail)
+
+    def sync_ranks(self, group: Any = None) -> Node[T]:
+        """End each epoch on all ranks as soon as one has nothing left, and share their errors.
+
+        It runs last, on the consumer's thread, wherever it stands. `group` is by default that of
+        the graph's `shard`. In a single process it does nothing.
+
+        >>> list(sn.source(range(4)).shard().filter(bool).sync_ranks())
+        [1, 2, 3]
+        """
+        from spdl_nodes.nodes.sync import SyncRanks
+
+        return SyncRanks(self, group)
 
     def select(self, indices: Iterable[int]) -> Node[T]:
         """Give the items of an indexed input at `indices`, in that order.

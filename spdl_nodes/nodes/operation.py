@@ -13,12 +13,13 @@ import numpy as np
 from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.engine.indices import IndexReader, Indices, is_endless
+from spdl_nodes.engine.indices import ENDLESS, IndexReader, Indices, is_endless
 from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.run import Run, StageStats
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.engine.window import run_inline
 from spdl_nodes.engine.work import Work
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.state import Identity, Tie
 
@@ -48,6 +49,24 @@ class Operation(Node[T]):
     _repeats = False
     #: It gives something else each epoch.
     _draws = False
+    #: Splitting or reordering its input does the same to its output, as for a map or a filter.
+    _divisible = False
+    #: Each output has the position of the input, or those of the inputs, that it was made from.
+    _keeps_positions = False
+    #: How many items it gives depends on the data.
+    _count_varies = False
+    #: Its input's items are typically files, each of which it turns into many items.
+    _expands = False
+    #: A source that streams many files. Its one input is an indexed node of those files, and a
+    #: later `shuffle` or `shard` is put there, if only divisible nodes lie between. For
+    #: `strict=False` it defines `_take_over`.
+    _streams_files = False
+    #: A source that must read its files to know its length, which building should not ask for.
+    _scans = False
+    #: It gives each rank its own part.
+    _splits = False
+    #: The process group of a `shard` or `sync_ranks`.
+    _group: Any = None
     _seed = 0
     _salt: str | None = None
     #: If set on a plan, `_stream` carries keys, and this turns a key into its item.
@@ -70,6 +89,11 @@ class Operation(Node[T]):
         self._kinds[self._kind] += 1
         #: Any item can be asked for by its index.
         self._indexed: bool = bool(self.inputs) and all(node._indexed for node in self.inputs)
+        if self._kinds["mask"] and not self._carries_mask():
+            raise TypeError(
+                f"{self._kind} after shard(tail='mask') would lose track of the padding. Only "
+                "maps, filters, batches, fields and buffers may follow; put the shard after it."
+            )
 
     @property
     def input(self) -> Operation[Any]:  # type: ignore[override]
@@ -86,6 +110,11 @@ class Operation(Node[T]):
 
     def _length(self) -> int | None:
         return self.input._length()
+
+    def _is_endless(self) -> bool:
+        if not self._kinds["repeat"] and any(node._scans for node in self._walk()):
+            return False
+        return is_endless(self._length() or 0)
 
     def _arguments(self) -> dict[str, Any]:
         """Return the arguments that the output depends on, for the fingerprint."""
@@ -115,6 +144,77 @@ class Operation(Node[T]):
         pairs = zip(self.inputs, self._input_cursors(cursor), strict=True)
         carried = [node._carry(part) for node, part in pairs]
         return {self._key: {"inputs": carried}} if any(carried) else {}
+
+    # How it divides among ranks.
+
+    def _is_sharded(self) -> bool:
+        return any(node._splits for node in self._walk())
+
+    def _is_even(self) -> bool:
+        """Whether it gives all ranks the same number of items."""
+        if not self._kinds["shard"] or self._is_endless():
+            return True
+        return not self._count_varies and all(node._is_even() for node in self.inputs)
+
+    def _carries_mask(self) -> bool:
+        return self._keeps_positions
+
+    def _on_files(
+        self, change: Callable[[Operation[Any]], Operation[Any]], crosses: Callable[[Any], bool]
+    ) -> Self | None:
+        """Return this graph with `change` applied to its files, or None if it has other data."""
+        if self._streams_files:
+            return self._over(change(self.input))
+        if not (self._divisible and crosses(self)):
+            return None
+        inputs = [changed for node in self.inputs if (changed := node._on_files(change, crosses))]
+        return self._over(*inputs) if len(inputs) == len(self.inputs) else None
+
+    def _over(self, *inputs: Operation[Any]) -> Self:
+        """Return this node with its inputs replaced by graphs that have more operations."""
+        twin = copy.copy(self)
+        twin.inputs = inputs
+        for new, old in zip(inputs, self.inputs, strict=True):
+            twin._kinds = twin._kinds + (new._kinds - old._kinds)
+        return twin
+
+    # How it goes on from other ranks' states, or from other weights. See handover.py.
+
+    def _hand_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        if handover.changes(self):
+            return self._take_over(handover, cursors)
+        own = {"index", *(node._key for node in self._walk())}
+        return {key: value for key, value in (cursors[0] or {}).items() if _owner(key) in own}
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        """Return this rank's cursor, from one for each old rank. It may lose no item.
+
+        Start from `self.input._hand_over(handover, cursors)`, which leaves out what came before
+        the input's old cursors. What this node gave beyond those, it must either skip when it
+        meets it again, or report by `handover.repeats`.
+        """
+        if not self._divisible or any(True for _ in saved_under(self._key, cursors)):
+            handover.refuse(self)
+        return self.input._hand_over(handover, cursors)
+
+    def _rescaled(self, handover: Handover, counts: list[int]) -> int:
+        """Return how many items of an indexed node to leave out, if old ranks took `counts`."""
+        if not self._keeps_positions:
+            handover.refuse(self, "Before .shard(), it would resume on any world size. ")
+        return self.input._rescaled(handover, counts)
+
+    def _other_weights(self, fingerprint: str) -> list[float] | None:
+        """Return the weights in a saved `fingerprint`, if only they differ from this node's."""
+        return None
+
+    def _positions_hold(self, handover: Handover) -> bool:
+        """Whether each position names the same item as it did on the old ranks."""
+        follows = self._keeps_positions and not self._batch_sizes()
+        return follows and self.input._positions_hold(handover)
+
+    def _may_give(self, position: int) -> bool:
+        """Whether, after a handover, this rank may come to the item at `position`."""
+        return not self._keeps_positions or self.input._may_give(position)
 
     # How it runs.
 
@@ -243,6 +343,13 @@ class Rearranging(Operation[T]):
     def _tie(self) -> Tie:
         return self._tied_to(Tie.WORLD_SIZE if self._indexed else Tie.RANK)
 
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        if not self._indexed:
+            return super()._take_over(handover, cursors)
+        if handover.remixes(self):
+            handover.refuse(self)
+        return {"index": self._rescaled(handover, taken_counts(cursors))}
+
     def _mapping(self, epoch: Epoch) -> Mapping:
         raise NotImplementedError
 
@@ -284,6 +391,15 @@ def label(
         yield chunk if saved is None else chunk.saving("index", saved[done : done + count])
         done += count
         del chunk
+
+
+def taken_counts(cursors: Cursors) -> list[int]:
+    """Return how many items of an indexed node each old rank took."""
+    return [ENDLESS if cursor is None else cursor.get("index", 0) for cursor in cursors]
+
+
+def _owner(key: str) -> str:
+    return key.partition(".")[0]
 
 
 def checked_seed(seed: Any) -> int:

@@ -13,18 +13,31 @@ from numpy.typing import NDArray
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.engine.indices import is_endless
 from spdl_nodes.engine.seeds import Ints, hashes, make_key, permute, position_array, uniform
 from spdl_nodes.nodes.batch import batches
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Mapping, Rearranging, checked_seed
 
 T = TypeVar("T", covariant=True)
 
+_BUFFER_AFTER_FILES = 1000
+
+
+def shuffle(node: Node[T], seed: int, buffer: int | None, salt: str | None) -> Node[T]:
+    """Shuffle the items, and before that the files, if `node` streams files."""
+    graph = node._as_operation()
+    rewritten = graph._on_files(
+        lambda files: Shuffle(files, seed, None, salt), lambda each: len(each.inputs) == 1
+    )
+    if rewritten is not None and buffer is None:
+        buffer = _BUFFER_AFTER_FILES
+    return Shuffle(rewritten or graph, seed, buffer, salt)
+
 
 class Shuffle(Rearranging[T]):
     _kind = "shuffle"
-    _draws = True
+    _draws = _divisible = True
 
     def __init__(self, node: Node[T], seed: int, buffer: int | None, salt: str | None) -> None:
         super().__init__(node)
@@ -32,11 +45,11 @@ class Shuffle(Rearranging[T]):
         self._buffer = None if buffer is None else whole_number("buffer", buffer, least=1)
         if self._buffer is None:
             self._require_indexed("pass buffer= to shuffle the stream in blocks of that many items")
-            if is_endless(self.input._size()):
+            if self.input._is_endless():
                 raise ValueError("shuffle cannot permute an endless input; put it before .repeat()")
-        elif self._indexed and is_endless(self.input._size()):
+        elif self._indexed and self.input._is_endless():
             self._indexed = False
-        self._replays = not self._indexed
+        self._replays = self._keeps_positions = not self._indexed
 
     def _arguments(self) -> dict[str, Any]:
         return {**self._seed_arguments(), **({} if self._indexed else {"buffer": self._buffer})}
@@ -49,6 +62,14 @@ class Shuffle(Rearranging[T]):
         assert self._buffer is not None
         blocks = batches(self.input._stream(epoch.in_order(), cursor, None), self._buffer)
         return self._shuffle_blocks(blocks, self._random_key(epoch), cursor)
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        if self._indexed:
+            return super()._take_over(handover, cursors)
+        saved = list(saved_under(self._key, cursors))
+        handover.repeats(sum(offset for _, offset in saved), self)
+        number = max((number + 1 for number, _ in saved), default=0)
+        return {**self.input._hand_over(handover, cursors), self._key: [number, 0]}
 
     def _shuffle_blocks(self, blocks: Iterator[Chunk], key: int, before: Cursor) -> Iterator[Chunk]:
         number, offset = before.get(self._key, (0, 0))

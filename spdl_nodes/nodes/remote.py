@@ -34,7 +34,7 @@ class Remote(Operation[T]):
     """
 
     _kind = "remote"
-    _transparent = True
+    _transparent = _keeps_positions = True
 
     def __init__(self, node: Operation[T], run: Run) -> None:
         super().__init__(node._rebuilt(pinned))

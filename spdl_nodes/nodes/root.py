@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -13,6 +13,7 @@ from spdl_nodes.engine.epoch import Failure
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.run import Stats
 from spdl_nodes.nodes.driver import Driver, EpochIterator
+from spdl_nodes.nodes.handover import Resumed
 
 if TYPE_CHECKING:
     from spdl_nodes.nodes.operation import Operation
@@ -89,12 +90,17 @@ class Root(BaseNode[T]):
         """Return the place after the last item received, as small, plain data."""
         return self.get_state()
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(
+        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True
+    ) -> Resumed:
         """Make the next loop go on from `state`, or begin the next epoch if nothing is left.
 
-        Raises `StateMismatch` if `state` is from another graph.
+        `state` may also be all ranks' states, in a list or from `Checkpoint`. Raises
+        `StateMismatch` if it is from another graph, or cannot go on exactly. With `strict=False`
+        the world size and a merge's weights may differ: nothing is lost, and the result says how
+        many items are `.repeated`.
         """
-        self._driver.load(state, may_roll=True)
+        return self._driver.load(state, may_roll=True, strict=strict)
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
         """Go to `initial_state`; or to the next epoch, if anything was pulled from this one."""

@@ -19,6 +19,7 @@ from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Slotted
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.state import Tie
@@ -71,7 +72,7 @@ class Route(Operation[T]):
     """Its cursor is that before the current input, and how many outputs of it were taken."""
 
     _kind = "route"
-    _replays = True
+    _replays = _divisible = _keeps_positions = _count_varies = True
 
     def __init__(
         self, node: Node[Any], router: Callable[[Any], Hashable], branches: Mapping[Any, Any]
@@ -110,6 +111,13 @@ class Route(Operation[T]):
 
     def _tie(self) -> Tie:
         return self._tied_to(Tie.RANK)
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        handover.repeats(sum(saved_under(self._key, cursors)), self)
+        return self.input._hand_over(handover, cursors)
+
+    def _may_give(self, position: int) -> bool:
+        return True  # A branch may have given it a new position.
 
     def _walk(self) -> Iterator[Operation[Any]]:
         for node in (self.input, *self._branches):

@@ -1,11 +1,10 @@
 """`shard`: this rank's part of a graph."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
-import torch.distributed as dist
+import numpy as np
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch
@@ -14,23 +13,42 @@ from spdl_nodes.engine.indices import Indices, is_endless
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.nodes.batch import batches
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, label
+from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, label, taken_counts
+from spdl_nodes.nodes.ranks import ALONE, find_placement
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
+Tail = Literal["pad", "drop", "exact", "mask"]
+
+
+def shard(
+    node: Node[T], rank: int | None, world_size: int | None, group: Any, tail: Tail
+) -> Operation[T]:
+    """Shard the files that `node` streams, if it streams files, and else its items."""
+    by_items = Shard(node, rank, world_size, group, tail)
+
+    def by_files(files: Operation[Any]) -> Operation[Any]:
+        dealt = Shard(files, rank, world_size, group, "exact")
+        dealt._for_training = by_items._for_training
+        return dealt
+
+    # Only by reading all items can the ranks know how much padding to mark.
+    rewritten = None if tail == "mask" else by_items.input._on_files(by_files, lambda _: True)
+    return rewritten or by_items
 
 
 class Shard(Rearranging[T]):
     _kind = "shard"
-    _repeats = True
+    _repeats = _splits = True
 
     def __init__(
         self, node: Node[T], rank: int | None, world_size: int | None, group: Any, tail: str
     ) -> None:
         super().__init__(node)
-        one_of("tail", tail, ("pad", "drop", "exact"))
-        if self._kinds["shard"] > 1:
+        one_of("tail", tail, ("pad", "drop", "exact", "mask"))
+        if self.input._is_sharded():
             raise ValueError(
                 "the input is sharded already, and a second .shard() would lose most of the data; "
                 "keep one of them"
@@ -44,16 +62,19 @@ class Shard(Rearranging[T]):
                 raise ValueError(f"rank must be below world_size={world_size}, got {rank}")
         self._group, self._tail = group, tail
         self._bound: tuple[int, int] | None = None
+        #: The tail asks for equal steps, so a rank without any is a mistake.
+        self._for_training = tail in ("pad", "drop")
+        self._kinds["mask"] += tail == "mask"
 
     def _placement(self) -> tuple[int, int]:
-        return self._bound or self._given or _find_placement(self._group)
+        return self._bound or self._given or find_placement(self._group)
 
     def _bind(self, run: Run) -> None:
         super()._bind(run)
         self._bound = self._placement()
 
     def _is_current(self) -> bool:
-        now = self._given or _find_placement(self._group)
+        now = self._given or find_placement(self._group)
         return now == self._bound and super()._is_current()
 
     def _label(self) -> str:
@@ -62,9 +83,15 @@ class Shard(Rearranging[T]):
     def _tie(self) -> Tie:
         return Tie.NOTHING if self._indexed else Tie.RANK
 
+    def _carries_mask(self) -> bool:
+        return True  # It is refused for another reason.
+
+    def _is_even(self) -> bool:
+        return self._tail != "exact" or self._is_endless()
+
     def _share(self, total: int) -> int:
         rank, world_size = self._placement()
-        spare = {"pad": world_size - 1, "drop": 0, "exact": world_size - 1 - rank}[self._tail]
+        spare = {"drop": 0, "exact": world_size - 1 - rank}.get(self._tail, world_size - 1)
         return (total + spare) // world_size
 
     def _length(self) -> int | None:
@@ -88,9 +115,17 @@ class Shard(Rearranging[T]):
         total, start = self.input._size(), cursor.get("index", 0)
         left = max(total - start, 0)
         stop = start + self._share(left) * world_size
-        positions = Indices(range(start + rank, stop, world_size))
+        done = cursor.get(f"{self._key}.done")
+        undone = partial(_undone, [np.array(layer) for layer in done]) if done else None
+        positions = Indices(range(start + rank, stop, world_size), undone)
         chunks = self.input._stream(epoch, cursor, Indices(positions, partial(_wrapped, total)))
-        chunks = label(chunks, positions, range(1), range(start + world_size, stop + 1, world_size))
+        if done:
+            chunks = map(partial(self._with_gaps, done), label(chunks, positions, range(1), None))
+        else:
+            saved = range(start + world_size, stop + 1, world_size)
+            chunks = label(chunks, positions, range(1), saved)
+        if self._tail == "mask":
+            chunks = map(partial(_masked, total), chunks)
         if self._tail != "exact" or stop >= total:
             return chunks
         # This rank is one item short. Only a state that it saved itself, at its end, rolls over.
@@ -98,49 +133,151 @@ class Shard(Rearranging[T]):
             epoch.others_go_on.append(True)
         return (_signed(chunk, self._key, stop, [rank, world_size]) for chunk in chunks)
 
+    def _with_gaps(self, done: list[list[int]], chunk: Chunk) -> Chunk:
+        rank, world_size = self._placement()
+        chunk = chunk.saving("index", (chunk.positions + world_size - rank).tolist())
+        ahead = [layer for layer in done if max(layer) > chunk.positions[0]] if chunk else None
+        return chunk.saving(f"{self._key}.done", [ahead] * len(chunk)) if ahead else chunk
+
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         chunks = self.input._stream(epoch.in_order(), cursor, None)
-        return self._deal(batches(chunks, self._placement()[1], self._tail == "drop"))
+        # Only the count tells which rank is furthest behind. A state may be from before it.
+        dealt = cursor.get(f"{self._key}.dealt", None if self._owns_part_of(cursor) else 0)
+        return self._deal(batches(chunks, self._placement()[1], self._tail == "drop"), dealt)
 
-    def _deal(self, rounds: Iterator[Chunk]) -> Iterator[Chunk]:
+    def _owns_part_of(self, cursor: Cursor) -> bool:
+        return "index" in cursor or any(node._key in cursor for node in self.input._walk())
+
+    def _deal(self, rounds: Iterator[Chunk], dealt: int | None) -> Iterator[Chunk]:
         rank = self._placement()[0]
         for chunk in rounds:
+            if dealt is not None:
+                counts = [dealt := dealt + len(each) for each in chunk.items]
+                chunk = chunk.saving(f"{self._key}.dealt", counts)
             if self._tail == "exact" and len(chunk.items[-1]) <= rank:
                 chunk = chunk[:-1]
             if chunk:  # A short last round is padded with its own items.
                 items = [each[rank % len(each)] for each in chunk.items]
                 positions = [each[rank % len(each)] for each in chunk.positions]
+                if self._tail == "mask" and len(chunk.items[-1]) <= rank:
+                    positions[-1] = _as_padding(positions[-1])
                 yield Chunk(items, positions, chunk.cursors)
 
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        self._check_same_ranks(handover)
+        if not self._indexed:
+            return self._deal_anew(handover, cursors)
+        total, old = self.input._size(), len(cursors)
+        nexts = [count + rank for rank, count in enumerate(taken_counts(cursors))]
+        layers = {
+            tuple(layer) for each in saved_under(f"{self._key}.done", cursors) for layer in each
+        }
+        if handover.identity.tie is Tie.NOTHING or handover.remixes(self):
+            return self._from_frontier(handover, cursors, nexts, bool(layers))
+        # Entry i of a layer is the first place that was not taken, of those equal to i modulo
+        # the layer's length.
+        shift = min(nexts) - nexts.index(min(nexts))
+        layers.add(tuple(min(nexts[(i - shift) % old], total) for i in range(old)))
+        start = min(*nexts, total) // handover.identity.world_size * handover.identity.world_size
+        done = [list(layer) for layer in sorted(layers) if max(layer) > start]
+        return {"index": start, f"{self._key}.done": done}
 
-def unsharded(node: Operation[Any]) -> Operation[Any]:
-    """For `Operation._rebuilt`: make a shard give all of its input."""
+    def _from_frontier(
+        self, handover: Handover, cursors: Cursors, nexts: list[int], had_gaps: bool
+    ) -> Cursor:
+        """Go on from one global cursor: the first place that some rank had not taken."""
+        if handover.remixes(self) and handover.is_partial:
+            advice = "All ranks must change the mix at one place, so load all their states. "
+            handover.refuse(self, advice)
+        frontier, old = min(nexts), len(cursors)
+        behind, total = cursors[nexts.index(frontier)] or {}, self.input._size()
+        beyond = (range(frontier + (n - frontier) % old, min(n, total), old) for n in nexts)
+        handover.repeats(sum(map(len, beyond)), self)
+        if had_gaps:
+            handover.cannot_count("the run had not yet caught up with an earlier change of ranks")
+        kept = {key: value for key, value in behind.items() if not key.endswith(".failures")}
+        return self.input._hand_over(handover, [{**kept, "index": frontier}])
+
+    def _deal_anew(self, handover: Handover, cursors: Cursors) -> Cursor:
+        key = f"{self._key}.dealt"
+        going = [cursor for cursor in cursors if cursor is not None]
+        behind = min(going, key=lambda cursor: cursor.get(key, 0), default={})
+        dealt = behind.get(key, 0)
+        handover.repeats(sum((each.get(key, 0) - dealt) // len(cursors) for each in going), self)
+        if len(going) < len(cursors) or any(each and key not in each for each in going):
+            handover.cannot_count("it is not known how far some ranks had read the stream")
+        return {**self.input._hand_over(handover, [behind if dealt else {}]), key: dealt}
+
+    def _rescaled(self, handover: Handover, counts: list[int]) -> int:
+        self._check_same_ranks(handover)
+        total, old, new = self.input._size(), len(counts), handover.identity.world_size
+        nexts = [count * old + rank for rank, count in enumerate(counts)]
+        if min(nexts) >= total:
+            return self._size()
+        taken = sum(len(range(rank, min(n, total), old)) for rank, n in enumerate(nexts))
+        handover.repeats(taken - min(nexts) // new * new, self)
+        return min(nexts) // new
+
+    def _check_same_ranks(self, handover: Handover) -> None:
+        if self._placement() != (handover.identity.rank, handover.identity.world_size):
+            handover.refuse(self, "Its input was split by other means. ")
+
+    def _positions_hold(self, handover: Handover) -> bool:
+        return not handover.remixes(self)
+
+    def _may_give(self, position: int) -> bool:
+        rank, world_size = self._placement()
+        return not self._indexed or position % world_size == rank
+
+
+def on_rank(node: Operation[T], placement: tuple[int, int]) -> Operation[T]:
+    """Return the graph as another rank has it."""
+    return node._rebuilt(partial(_placed, placement))
+
+
+def _placed(placement: tuple[int, int], node: Operation[Any]) -> Operation[Any]:
     if isinstance(node, Shard):
-        node._given, node._bound, node._group = (0, 1), None, None
+        node._given, node._bound, node._group = placement, None, None
     return node
+
+
+#: For `Operation._rebuilt`: make a shard give all of its input.
+unsharded = partial(_placed, ALONE)
 
 
 def pinned(node: Operation[Any]) -> Operation[Any]:
     """For `Operation._rebuilt`: fix a shard's rank, for a process that cannot find it."""
     if isinstance(node, Shard):
-        node._given, node._group = node._placement(), None
+        node._given = node._placement()
+    node._group = None
     return node
 
 
-def _find_placement(group: Any) -> tuple[int, int]:
-    if dist.is_available() and dist.is_initialized():
-        if (rank := dist.get_rank(group)) < 0:
-            raise ValueError("shard was given a group that this process is not a member of")
-        return rank, dist.get_world_size(group)
-    if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
-        return 0, 1
-    given = os.environ["RANK"], os.environ["WORLD_SIZE"]
-    if not all(map(str.isdecimal, given)) or int(given[0]) >= int(given[1]):
-        raise ValueError(
-            f"the environment has RANK={given[0]!r} and WORLD_SIZE={given[1]!r}, which is no rank "
-            "of a job; correct or unset them, or give shard rank= and world_size="
-        )
-    return int(given[0]), int(given[1])
+def rescaled_passes(node: Operation[Any], handover: Handover, counts: list[int]) -> int:
+    """Like `node._rescaled`, for counts that may go on into later passes."""
+    old = len(counts)
+    sizes = [max(on_rank(node, (rank, old))._size(), 1) for rank in range(old)]
+    first = min(count // size for count, size in zip(counts, sizes, strict=True))
+    within = [min(count - first * size, size) for count, size in zip(counts, sizes, strict=True)]
+    handover.repeats(sum(counts) - first * sum(sizes) - sum(within), node)
+    return first * node._size() + node._rescaled(handover, within)
+
+
+def _undone(layers: list[Ints], places: Ints) -> Ints:
+    for layer in layers:
+        places = places[places >= layer[places % len(layer)]]
+    return places
+
+
+def _masked(total: int, chunk: Chunk) -> Chunk:
+    places = chunk.positions
+    return Chunk(chunk.items, np.where(places < total, places, ~places), chunk.cursors)
+
+
+def _as_padding(position: Any) -> Any:
+    if isinstance(position, int | np.integer):
+        return ~int(position)
+    return [_as_padding(member) for member in position]
 
 
 def _signed(chunk: Chunk, key: str, stop: int, placement: list[int]) -> Chunk:

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from torchdata.nodes import BaseNode
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, Sizer, timed_runs
@@ -116,6 +116,14 @@ def _fits_int64(numbers: range) -> bool:
     return max(map(abs, (numbers.start, numbers.stop, numbers.step))) < 2**62
 
 
+def _splits_itself(stream: Any) -> bool:
+    if not isinstance(stream, DataLoader):
+        return isinstance(stream, DistributedSampler)
+    if isinstance(stream.dataset, Node):
+        return stream.dataset._as_operation()._is_sharded()
+    return _splits_itself(getattr(stream.batch_sampler, "sampler", stream.sampler))
+
+
 class StreamSource(Operation[T]):
     _kind = "source"
 
@@ -124,6 +132,7 @@ class StreamSource(Operation[T]):
         self._source = stream
         one_shot = hasattr(stream, "__next__") or hasattr(stream, "__anext__")
         self._claim = Claim.on(stream) if one_shot else None
+        self._splits = _splits_itself(stream)
 
     def _length(self) -> int | None:
         try:

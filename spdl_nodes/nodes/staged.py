@@ -14,6 +14,7 @@ from spdl_nodes.engine.seeds import first_position, make_key
 from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Task
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.shard import unsharded
@@ -25,6 +26,7 @@ _ATTEMPTS = 10
 
 
 class Staged(Operation[T]):
+    _divisible = _keeps_positions = True
     _stage: Stage
     _spares: Operation[Any] | None = None
 
@@ -32,6 +34,7 @@ class Staged(Operation[T]):
         super().__init__(node)
         self._settings, self._name = settings, settings.name or f"{self._kind}({what})"
         self._one_to_one = one_to_one and settings.on_error != "skip"
+        self._count_varies = not self._one_to_one
         self._indexed = self._indexed and self._one_to_one
         self._draws = self._draws or settings.on_error == "replace"
         if settings.on_error == "replace" and not (one_to_one and self._samples()._indexed):
@@ -46,6 +49,11 @@ class Staged(Operation[T]):
     def _tie(self) -> Tie:
         portable = self._one_to_one and self._settings.ordered
         return self.input._tie() if portable else self._tied_to(Tie.RANK)
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        early = saved_under(f"{self._key}.delivered", cursors)
+        handover.repeats(sum(stop - start for each in early for start, stop in each), self)
+        return self.input._hand_over(handover, cursors)
 
     def _label(self) -> str:
         settings, default = self._settings, Settings()

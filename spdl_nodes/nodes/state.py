@@ -14,6 +14,8 @@ from spdl_nodes.engine.errors import StateMismatch, describe
 
 VERSION = 1
 
+_WEIGHTS_HINT = " To go on under new weights, pass strict=False."
+
 
 class Tie(IntEnum):
     """What a graph's cursor is only good for."""
@@ -54,8 +56,8 @@ def save(place: Place, identity: Identity) -> dict[str, Any]:
     }
 
 
-def load(state: Any, identity: Identity) -> Place:
-    keys = save(Place(), identity).keys()
+def check_format(state: Any) -> None:
+    keys = save(Place(), Identity([], Tie.NOTHING, 0, 1)).keys()
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateMismatch(f"expected what a node's state_dict() returned, got {describe(state)}")
     if state["version"] != VERSION:
@@ -65,22 +67,42 @@ def load(state: Any, identity: Identity) -> Place:
         )
     if missing := keys - state.keys():
         raise StateMismatch(f"the state lacks {sorted(missing)}; store all of state_dict()")
-    for saved, own in zip_longest(state["fingerprint"], identity.fingerprint, fillvalue="nothing"):
+
+
+def read(state: Any, fingerprint: list[str]) -> Place:
+    """Return the place in `state`, whichever rank saved it."""
+    check_format(state)
+    for saved, own in zip_longest(state["fingerprint"], fingerprint, fillvalue="nothing"):
         if saved != own:
             raise StateMismatch(
                 f"the state was saved from another graph: it has {saved} where this one has {own}. "
                 f"Build the same graph, or start afresh with set_epoch({state['epoch']})."
-            )
-    for name, value in (("world_size", identity.world_size), ("rank", identity.rank)):
-        if state[name] not in (None, value):
-            raise StateMismatch(
-                f"the state was saved with {name} {state[name]}, and this is {name} {value}. "
-                "Only a graph that is indexed and one-to-one resumes on other ranks; for this one, "
-                "keep the world size and give each rank the state that it saved."
+                + (_WEIGHTS_HINT if "weights=[" in saved and "weights=[" in own else "")
             )
     position = state["position"]
     cursor = json.loads(position) if isinstance(position, str) else deepcopy(dict(position))
     return Place(int(state["epoch"]), cursor, bool(state["finished"]))
+
+
+def misfit(state: Mapping[str, Any], identity: Identity) -> StateMismatch | None:
+    """Return the error for a state that is only good for another rank or world size."""
+    for name, value in (("world_size", identity.world_size), ("rank", identity.rank)):
+        if state[name] not in (None, value):
+            return StateMismatch(
+                f"the state was saved with {name} {state[name]}, and this is {name} {value}. "
+                "Only a graph that is indexed and one-to-one resumes on other ranks; for this one, "
+                "keep the world size and give each rank the state that it saved, as sn.Checkpoint "
+                "does. To change the world size, load that with strict=False."
+            )
+    return None
+
+
+def as_json(value: Any) -> str | None:
+    """Return `value` as JSON, if it would come back the same."""
+    with suppress(TypeError, ValueError):
+        if json.loads(text := json.dumps(value)) == value:
+            return text
+    return None
 
 
 def _packed(cursor: Cursor) -> str | Cursor:
@@ -89,7 +111,4 @@ def _packed(cursor: Cursor) -> str | Cursor:
     torch.distributed.checkpoint loads only the keys that a fresh state has, so it would drop the
     entries of a dict without a word, and the epoch would start again.
     """
-    with suppress(TypeError, ValueError):
-        if json.loads(text := json.dumps(cursor)) == cursor:
-            return text
-    return deepcopy(cursor)
+    return as_json(cursor) or deepcopy(cursor)

@@ -20,6 +20,7 @@ from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
 from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
 from spdl_nodes.nodes.staged import Staged
@@ -173,7 +174,8 @@ class FlatMap(Transform[T]):
 
     _kind = "flat_map"
     _work_kind = "flat_map"
-    _replays = True
+    _replays = _expands = True
+    _keeps_positions = False
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         ordered = self._settings.ordered
@@ -182,6 +184,20 @@ class FlatMap(Transform[T]):
 
     def _child_position(self, position: Any, index: int) -> Any:
         return child_position(position, index)
+
+    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
+        cursor, begun = super()._take_over(handover, cursors), dict[int, int]()
+        for pairs in saved_under(self._key, cursors):
+            for place, taken in pairs:
+                begun[place] = max(taken, begun.get(place, 0))
+        if not self.input._positions_hold(handover):
+            handover.repeats(sum(begun.values()), self)
+            return cursor
+        own = [[place, taken] for place, taken in begun.items() if self.input._may_give(place)]
+        return {**cursor, self._key: own}
+
+    def _positions_hold(self, handover: Handover) -> bool:
+        return self.input._positions_hold(handover)
 
 
 class _Expansion:
@@ -228,6 +244,7 @@ def _expanding(
 
 class Unbatch(FlatMap[T]):
     _kind = "unbatch"
+    _expands = False
 
     def __init__(self, node: Node[Any]) -> None:
         super().__init__(node, _members, {"name": "unbatch"})

@@ -22,7 +22,7 @@ class UserNode(Stepped[T]):
     """A user's subclass of `Node`. Its attributes that hold nodes are its inputs."""
 
     _kind = "apply"
-    _replays = _nests = True
+    _replays = _nests = _count_varies = True
 
     def __init__(self, node: Node[T]) -> None:
         self._node = node = copy.copy(node)

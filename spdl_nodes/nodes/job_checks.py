@@ -1,0 +1,91 @@
+"""Mistakes of a job with several ranks that would otherwise pass in silence, or hang it."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.nodes.ranks import find_placement, has_process_group
+
+if TYPE_CHECKING:
+    from spdl_nodes.nodes.operation import Operation
+
+
+def warn_of_mistakes(graph: Operation[Any]) -> bool:
+    """Return whether there was one."""
+    world_size = 1
+    with suppress(ValueError):  # Only a graph that needs its rank minds a bad one.
+        world_size = find_placement()[1]
+    if world_size == 1:
+        return False
+    if not graph._is_sharded():
+        _warn(
+            f"this graph has no .shard(), so each of the {world_size} ranks reads all of its "
+            "items. Add .shard() after .shuffle(); or, if that is meant or each rank has its own "
+            "data already, .shard(rank=0, world_size=1)."
+        )
+        return True
+    synced = graph._kinds["sync_ranks"]
+    if has_process_group() and _trains_on_ranks(graph) and not synced and not graph._is_even():
+        _warn(
+            "the ranks may get different numbers of items from this graph, and then the longer "
+            "ones wait for ever in their next collective. End it with .sync_ranks(); or, if "
+            "they need not keep in step, use .shard(tail='exact')."
+        )
+        return True
+    return False
+
+
+def require_enough_files(graph: Operation[Any]) -> None:
+    """All ranks know this, so all raise."""
+    for node in graph._walk() if graph._kinds["shard"] else ():
+        for shard in _shards(node) if node._expands or node._streams_files else ():
+            total, world_size = shard.input._length(), shard._identify().world_size
+            if total and total < world_size:
+                what = "files" if node._streams_files else f"items for {node._label()} to expand"
+                raise ValueError(
+                    f"shard has fewer {what} than ranks: {total} for {world_size}. Use fewer "
+                    "ranks or split the data into more files"
+                    + ("." if node._streams_files else f", or put .shard() after .{node._kind}().")
+                )
+
+
+def never_empty(chunks: Iterator[Chunk], graph: Operation[Any], synced: bool) -> Iterator[Chunk]:
+    """Raise if a whole epoch has nothing for this rank to train on."""
+    if not (synced or _trains_on_ranks(graph)):
+        return chunks
+    if any(shard.input._length() == 0 for shard in _shards(graph)):
+        return chunks
+    return _raising_if_empty(chunks, graph)
+
+
+def _raising_if_empty(chunks: Iterator[Chunk], graph: Operation[Any]) -> Iterator[Chunk]:
+    first = [next(filter(None, chunks), None)]  # In a list, so that this frame can let go of it.
+    if first[0] is None:
+        rank, world_size = graph._placement() or find_placement()
+        raise ValueError(
+            f"rank {rank} of {world_size} has nothing to train on: this graph leaves it empty.\n"
+            f"{graph!r}\nUse fewer ranks, or smaller batches if the last is dropped. For "
+            "evaluation, .shard(tail='exact') or 'mask' lets a rank have no items."
+        )
+    yield first.pop()  # type: ignore[misc]
+    yield from chunks
+
+
+def _shards(graph: Operation[Any]) -> list[Any]:
+    return [node for node in graph._walk() if node._kind == "shard"]
+
+
+def _trains_on_ranks(graph: Operation[Any]) -> bool:
+    return any(shard._for_training and shard._placement()[1] > 1 for shard in _shards(graph))
+
+
+def _warn(message: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("spdl_nodes."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)

@@ -1,0 +1,223 @@
+"""For `sync_ranks`: ranks agree before each step that all of them can take it.
+
+The agreement is one small all-reduce, in a gloo group of our own: it never queues behind the
+model's collectives, and it needs no device.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.distributed as dist
+
+from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.engine.seeds import make_key
+from spdl_nodes.nodes.ranks import data_group, find_placement, has_process_group
+
+if TYPE_CHECKING:
+    from spdl_nodes.nodes.operation import Operation
+
+_UNSAID = -(2**62)
+_MESSAGE_LENGTH = 2000
+
+
+class _Say(IntEnum):
+    """The numbers in a round. Each rank gets the maximum, so a minimum is sent negated."""
+
+    FEWEST_READY = 0
+    FAILED_RANK = 1
+    LEFT_RANK = 2
+    LEFT_AT = 3
+    AT = 4
+    LOWEST_AT = 5
+    DATA = 6
+    LOWEST_DATA = 7
+
+
+class _Channel:
+    """The gloo group that serves all graphs of one process group."""
+
+    def __init__(self, group: Any) -> None:
+        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+        self.pid = os.getpid()
+        # A store can outlive a restart of the job, with the addresses of the dead ranks in it.
+        members = make_key(*dist.get_process_group_ranks(group))
+        _CHANNELS_MADE[members] += 1
+        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        prefix = f"spdl_nodes/{restart}/{members}/{_CHANNELS_MADE[members]}"
+        self.store = dist.PrefixStore(prefix, group.get_group_store())
+        self._gloo = dist.ProcessGroupGloo(self.store, self.rank, self.size, _timeout_of(group))
+        self._options = dist.AllreduceOptions()
+        self._options.reduceOp = dist.ReduceOp.MAX  # type: ignore[assignment]
+        self._unanswered: list[Any] = []
+        self._lock = threading.RLock()
+
+    def ask(self, said: dict[_Say, int]) -> list[int]:
+        numbers, work = self._post(said)
+        work.wait()
+        self._latest = numbers, work  # Else gloo's thread may free them, which needs the GIL.
+        heard: list[int] = numbers.tolist()
+        return heard
+
+    def tell(self, said: dict[_Say, int]) -> None:
+        """Take part in a round without waiting for it."""
+        with self._lock:
+            if not self._unanswered:
+                # Freeing a gloo group waits for its rounds. At exit that would keep this rank
+                # alive for as long as the others wait for it in the model's collectives.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+            waiting = [each for each in self._unanswered if not each[1].is_completed()]
+            self._unanswered = [*waiting, self._post(said)]
+
+    def _post(self, said: dict[_Say, int]) -> tuple[torch.Tensor, Any]:
+        numbers = [_UNSAID] * len(_Say)
+        for place, number in said.items():
+            numbers[place] = number
+        tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        return tensor, self._gloo.allreduce([tensor], self._options)
+
+
+_CHANNELS: weakref.WeakKeyDictionary[Any, _Channel] = weakref.WeakKeyDictionary()
+_CHANNELS_MADE: Counter[int] = Counter()
+
+
+def _timeout_of(group: Any) -> Any:
+    with suppress(AttributeError, IndexError, RuntimeError):  # torch has no public way to ask.
+        return group._get_backend(group._device_types[0]).options._timeout
+    return dist.default_pg_timeout
+
+
+class Lockstep:
+    """One rank's side of one loop over a graph."""
+
+    def __init__(self, graph: Operation[Any], group: Any, epoch: int) -> None:
+        self._group, self._epoch = group, epoch
+        self._channel: _Channel | None = None
+        self._loop = make_key(epoch, *(n._kind for n in graph._walk() if not n._transparent))
+        self._data = _shared_input(graph, dist.get_world_size(group))
+        self._steps = 0
+        #: The other ranks expect another round of this one.
+        self._expected = False
+        self._broken = False
+
+    @staticmethod
+    def of(graph: Operation[Any], epoch: int) -> Lockstep | None:
+        """Return None if there is no other rank to agree with."""
+        group = next(node._group for node in graph._walk() if node._kind == "sync_ranks")
+        group = data_group(graph) if group is None else group
+        rank, world_size = find_placement(group)
+        if world_size == 1:
+            return None
+        if not has_process_group():
+            raise RuntimeError(
+                f"sync_ranks needs a process group, and rank {rank} of {world_size} has none; call "
+                "torch.distributed.init_process_group() before the first loop"
+            )
+        return Lockstep(graph, dist.group.WORLD if group is None else group, epoch)
+
+    def run(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Give items for as long as every rank has one. One round covers all that are ready."""
+        for chunk in chunks:
+            while chunk:
+                if not (count := self._agree(len(chunk))):
+                    return
+                whole = count == len(chunk)
+                yield chunk if whole else chunk[:count]
+                if whole:
+                    break
+                chunk = chunk[count:]
+            del chunk
+        self._agree(0)
+
+    def fail(self, error: Exception) -> None:
+        """Tell the others of this rank's error, in place of its next round."""
+        if self._broken:
+            return
+        with suppress(RuntimeError):  # The error itself matters more.
+            channel = self._connect()
+            text = "\n".join([repr(error), *getattr(error, "__notes__", ())])
+            channel.store.set(f"error/{channel.rank}", text[:_MESSAGE_LENGTH])
+            self._round({_Say.FAILED_RANK: channel.rank})
+
+    def leave(self) -> None:
+        """Say that this rank's loop is over. That is an error only for ranks that go on."""
+        expected, self._expected = self._expected, False
+        if expected and self._channel is not None and self._channel.pid == os.getpid():
+            with suppress(RuntimeError):
+                self._channel.tell({_Say.LEFT_RANK: self._channel.rank, _Say.LEFT_AT: self._at()})
+
+    def _agree(self, ready: int) -> int:
+        self._broken = True
+        at, data = self._at(), self._data
+        said = {_Say.FEWEST_READY: -ready, _Say.AT: at, _Say.LOWEST_AT: -at}
+        heard = self._round({**said, _Say.DATA: data, _Say.LOWEST_DATA: -data})
+        if problem := self._problem(heard):
+            raise RuntimeError(f"sync_ranks, {self._place()}: {problem}")
+        count = -heard[_Say.FEWEST_READY]
+        self._steps += count
+        self._expected, self._broken = count > 0, False
+        return count
+
+    def _round(self, said: dict[_Say, int]) -> list[int]:
+        self._expected = False
+        try:
+            channel = self._connect()
+            while True:
+                heard = channel.ask(said)
+                if heard[_Say.LEFT_AT] in (_UNSAID, self._at()):
+                    return heard
+                # A rank has left some other loop, which this one had left earlier or never began.
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"sync_ranks, {self._place()}: another rank has died, or did not come within the "
+                "process group's timeout. Its own output has the cause."
+            ) from error
+
+    def _problem(self, heard: list[int]) -> str | None:
+        if (rank := heard[_Say.FAILED_RANK]) >= 0:
+            text = "an error"
+            with suppress(RuntimeError):  # The store may have ended with that rank.
+                text = self._connect().store.get(f"error/{rank}").decode(errors="replace")
+            return f"rank {rank} failed with {text}"
+        if (rank := heard[_Say.LEFT_RANK]) >= 0:
+            return f"rank {rank} has left the loop, by an error in its step, a break or close()"
+        if heard[_Say.AT] != -heard[_Say.LOWEST_AT]:
+            return (
+                "the ranks are in different epochs, steps or graphs. Every rank must run the same "
+                "loops, set the same epochs and load a state from the same checkpoint."
+            )
+        if heard[_Say.DATA] != -heard[_Say.LOWEST_DATA]:
+            return (
+                "the ranks shard different inputs, so items would be lost and repeated. Before "
+                ".shard(), all ranks need the same seeds and data of the same length."
+            )
+        return None
+
+    def _connect(self) -> _Channel:
+        if self._channel is None:
+            if self._group not in _CHANNELS:
+                _CHANNELS[self._group] = _Channel(self._group)
+            self._channel = _CHANNELS[self._group]
+        return self._channel
+
+    def _at(self) -> int:
+        return (self._loop + self._steps) % -_UNSAID
+
+    def _place(self) -> str:
+        return f"in epoch {self._epoch}, {self._steps} steps into the loop"
+
+
+def _shared_input(graph: Operation[Any], world_size: int) -> int:
+    """Return a digest of what must be equal on all ranks."""
+    shards = [node for node in graph._walk() if node._kind == "shard"]
+    inputs = [node.input for node in shards if node._identify().world_size == world_size]
+    return make_key(*(part for node in inputs for part in node._identify().fingerprint)) % -_UNSAID
