@@ -29,7 +29,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
+# Left alone, the SDKs ask a metadata service, and gcsfs asks Google when a bare token expires.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+os.environ.update(GCSFS_NO_TELEMETRY="true", FETCH_RAW_TOKEN_EXPIRY="false")
 os.environ.update(AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
 
 #: For `retries=`, so that a test does not sit through real waits.
