@@ -1,9 +1,9 @@
-"""Files in a local folder."""
+"""Files in a local or remote folder."""
 
 import heapq
 import os
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
 
 from spdl_nodes.io import File
 from spdl_nodes.io._image_formats import EXTENSIONS
@@ -11,6 +11,8 @@ from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.paths import LabelledPaths, Paths
 from spdl_nodes.sources.patterns import SEVERAL_PATTERNS, Pattern
+from spdl_nodes.storage import Location, Storage, StorageOptions, is_url, walk
+from spdl_nodes.storage.listing import address_of
 
 _LITTER = {
     "__macosx",
@@ -26,46 +28,50 @@ _LITTER = {
 }
 
 
-def list_files(root: str | os.PathLike[str], pattern: str = "*") -> Node[File]:
+def list_files(
+    root: str | os.PathLike[str], pattern: str = "*", **options: Unpack[StorageOptions]
+) -> Node[File]:
     """Return an indexed node of a `File` for each file under `root` that matches `pattern`.
 
     A pattern without a slash, like `"*.wav"`, matches names at any depth. One with a slash matches
     the path below `root`, where `**` stands for any number of folders. Letter case is ignored.
-    The order is sorted, and hidden files and system litter are left out.
+    The order is sorted, and hidden files and system litter are left out. `root` may be a URL,
+    which is listed at once; its files download when they are read.
     """
     wanted = Pattern(pattern)
-    folder = _existing_folder(root)
+    folder = _existing_folder(root, options)
     paths = Paths(folder)
-    for path in _walk(folder, ""):
+    for path in _walk(folder.name, "") if folder.is_local else _remote_files(folder):
         if wanted.matches(path):
             paths.append(path)
     if not paths:
         fix = f"braces are not expanded; {SEVERAL_PATTERNS}" if "{" in pattern else "check both"
-        raise FileNotFoundError(f"no file under {folder!r} matches {pattern!r}; {fix}")
+        raise FileNotFoundError(f"no file under {folder.name!r} matches {pattern!r}; {fix}")
     return FileList(paths)
 
 
-def image_folder(root: str | os.PathLike[str]) -> "ImageFolder":
+def image_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]) -> "ImageFolder":
     """Return an indexed node of `{"image": File, "label": int}` for `root/<class>/**/<image>`.
 
     Classes are numbered by their sorted folder names, which `.classes` lists, and samples come in
-    torchvision's order. Hidden files and folders, and system litter, are left out.
+    torchvision's order. Hidden files and folders, and system litter, are left out. `root` may be
+    a URL, as in `list_files`.
     """
-    folder = _existing_folder(root)
-    classes = [entry.name for entry in _visible(folder) if entry.is_dir()]
+    folder = _existing_folder(root, options)
+    classes = _files_by_class(folder)
     samples = LabelledPaths(folder)
-    for label, name in enumerate(classes):
-        for path in _walk(folder, name):
+    for label, paths in enumerate(classes.values()):
+        for path in paths:
             if os.path.splitext(path)[1].lower() in EXTENSIONS:
                 samples.append(path)
                 samples.labels.append(label)
     if not samples:
         raise FileNotFoundError(
-            f"found no images in the sub-folders of {folder!r}. image_folder expects one folder "
+            f"found no images in the sub-folders of {folder.name!r}. image_folder expects one folder "
             "for each class, like cat/1.jpg; for images without classes, use "
             "sn.list_files(root).map(lambda file: {'image': file})."
         )
-    return ImageFolder(samples, classes)
+    return ImageFolder(samples, list(classes))
 
 
 class FileList(IndexedSource[Any]):
@@ -85,21 +91,43 @@ class ImageFolder(IndexedSource[dict[str, Any]]):
         return f"image_folder({self._dataset.root!r}, {self._length()} images)"
 
 
-def _existing_folder(root: str | os.PathLike[str]) -> str:
-    if "://" in os.fspath(root):
-        raise ValueError(f"{root!r} is a URL; give a local folder, or a mount of the remote one")
+def _existing_folder(root: str | os.PathLike[str], options: StorageOptions) -> Location:
+    address, storage = address_of(root), Storage(**options)
+    if is_url(address):
+        return Location(address, storage)
     # Absolute, so that a later chdir does not move the data.
-    folder = os.path.join(os.getcwd(), os.path.expanduser(root))
+    folder = os.path.join(os.getcwd(), address)
     if not os.path.exists(folder):
         raise FileNotFoundError(f"there is no folder {folder!r}; check the path")
     if not os.path.isdir(folder):
         raise NotADirectoryError(f"{folder!r} is a file; give the folder that holds the data")
-    return folder
+    return Location(folder, storage)
+
+
+def _files_by_class(folder: Location) -> Mapping[str, Iterable[str]]:
+    if folder.is_local:
+        root = folder.name
+        return {entry.name: _walk(root, entry.name) for entry in _visible(root) if entry.is_dir()}
+    classes: dict[str, list[str]] = {}
+    for path in _remote_files(folder):
+        if "/" in path:
+            classes.setdefault(path.partition("/")[0], []).append(path)
+    return dict(sorted(classes.items()))
+
+
+def _remote_files(folder: Location) -> list[str]:
+    """Return what `_walk` would give for a local copy."""
+    paths = (path for path in walk(folder) if all(map(_is_visible, path.split("/"))))
+    return sorted(paths, key=lambda path: path.rpartition("/")[::2])
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _LITTER
 
 
 def _visible(folder: str) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as found:
-        visible = [e for e in found if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+        visible = [entry for entry in found if _is_visible(entry.name)]
     for entry in visible:
         # It may stand for a whole class. One that is named like a file fails when it is read.
         if entry.is_symlink() and "." not in entry.name and not os.path.exists(entry):

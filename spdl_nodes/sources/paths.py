@@ -5,13 +5,14 @@ from array import array
 from typing import Any
 
 from spdl_nodes.io import File
+from spdl_nodes.storage import Location
 
 
 class Paths:
     """Paths in one buffer: a list of strings costs several times more, and again in each fork."""
 
-    def __init__(self, root: str) -> None:
-        self.root = os.path.join(root, "")
+    def __init__(self, folder: Location) -> None:
+        self._folder, self.root = folder, os.path.join(folder.name, "")
         self._names, self._ends = bytearray(), array("q", [0])
 
     def append(self, path: str) -> None:
@@ -22,13 +23,13 @@ class Paths:
         return len(self._ends) - 1
 
     def __getitem__(self, index: int) -> Any:
-        name = self._names[self._ends[index] : self._ends[index + 1]]
-        return File(self.root + os.fsdecode(bytes(name)))
+        name = os.fsdecode(bytes(self._names[self._ends[index] : self._ends[index + 1]]))
+        return File(self.root + name) if self._folder.is_local else self._folder.below(name).file()
 
 
 class LabelledPaths(Paths):
-    def __init__(self, root: str) -> None:
-        super().__init__(root)
+    def __init__(self, folder: Location) -> None:
+        super().__init__(folder)
         self.labels = array("i")
 
     def __getitem__(self, index: int) -> dict[str, Any]:

@@ -120,8 +120,6 @@ def test_folder_mistakes_are_explained(tmp_path):
         sn.list_files(tmp_path, "*.png")
     with pytest.raises(TypeError, match=r"sn\.concat"):
         sn.list_files(tmp_path, ["*.jpg", "*.png"])
-    with pytest.raises(ValueError, match="is a URL"):
-        sn.image_folder("s3://bucket/train")
 
 
 def test_a_class_whose_link_is_broken_does_not_shift_the_labels(tmp_path):
