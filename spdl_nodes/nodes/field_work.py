@@ -191,7 +191,7 @@ class FieldWork:
             if name not in self._decoders:
                 if not isinstance(value, _PLAIN):
                     decoded[name] = decode_default(name, value)
-            elif isinstance(value, File) and not getattr(value, "is_local", True):
+            elif isinstance(value, File) and not value.is_local:  # Once, whatever its format.
                 decoded[name] = value.read()
         return decoded
 

@@ -37,6 +37,8 @@ Progress = dict[int, list[Any] | None]
 class FileNumbers(IndexedSource[int]):
     """What a later `shuffle` and `shard` are moved onto."""
 
+    _scans = True
+
     def __init__(self, files: FileSet) -> None:
         super().__init__(files)
 
@@ -54,7 +56,7 @@ class FileStream(Operation[Any]):
     """Its cursor is the input's before the oldest open file, and the progress of those after it."""
 
     _kind = "read_files"
-    _streams_files = True
+    _streams_files = _expands = _count_varies = True
 
     def __init__(
         self, files: FileSet, file_format: FileFormat, interleave: int | None, skips_damage: bool
@@ -90,6 +92,9 @@ class FileStream(Operation[Any]):
         self._reading_stats(self._label())
         return chunked(_Reading(self, epoch, cursor).entries(numbers))
 
+    def _positions_hold(self, handover: Handover) -> bool:
+        return True
+
     def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
         progress: Progress = {}
         for saved in saved_under(self._key, cursors):
@@ -99,7 +104,7 @@ class FileStream(Operation[Any]):
                     progress[number] = place
         inherited = [[number, place] for number, place in sorted(progress.items())]
         entry = {"turns": [], "files": [], "inherited": inherited}
-        return {**self.input._take_over(handover, cursors), self._key: entry}
+        return {**self.input._hand_over(handover, cursors), self._key: entry}
 
 
 @dataclass(eq=False, slots=True)

@@ -69,6 +69,7 @@ def _obstacle(files: FileSet, file_format: FileFormat) -> str | None:
 
 
 class IndexedReader(IndexedSource[Any]):
+    _scans = True
     _dataset: IndexedFiles
 
     def __init__(self, records: IndexedFiles, file_format: FileFormat, outline: str) -> None:
