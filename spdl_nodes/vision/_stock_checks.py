@@ -61,7 +61,7 @@ def patched_function() -> str | None:
 
 
 def _is_class_of(value: Any, *module_names: str) -> bool:
-    kind = type(value)
+    kind: type = type(value)
     for name in module_names:
         if getattr(sys.modules.get(name), kind.__name__, None) is kind:
             return kind.__module__.startswith("torchvision.")
@@ -73,7 +73,8 @@ def _has_own_methods(value: Any, names: tuple[str, ...]) -> bool:
         method = getattr(type(value), name, None)
         if method is not None and not is_own(method, "torch", "torchvision"):
             return False
-    return vars(value).keys().isdisjoint(names)
+    own: dict[str, Any] = vars(value)
+    return own.keys().isdisjoint(names)
 
 
 def unwrap_folder(dataset: Any) -> tuple[list[Any], Any]:

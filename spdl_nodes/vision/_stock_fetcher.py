@@ -10,6 +10,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 from spdl_nodes.engine import outbox
 from spdl_nodes.vision._stock_checks import NotStock, is_own, unwrap_folder
+from spdl_nodes.vision._stock_geometry import Draws
 from spdl_nodes.vision._stock_plan import Plan
 from spdl_nodes.vision._stock_transforms import FusedTransform, Levels, take_apart
 
@@ -42,6 +43,7 @@ class _Folder(NamedTuple):
     subsets: list[Any]
     folder: Any
     transform: FusedTransform
+    draws: Draws
 
     def load(self, index: Any, stack: _Stack | None = None, row: int = 0) -> tuple[Any, Any]:
         """Return the sample, with `_IN_STACK` for an image that has been written there."""
@@ -51,7 +53,7 @@ class _Folder(NamedTuple):
                 position = subset.indices[position]
             path, target = folder.samples[position]
             plan = Plan(path, folder.loader)
-            remainder = self.transform.draw(plan)
+            remainder = self.transform.draw(plan, self.draws)
             if stack and remainder is None and stack.render(plan, row):
                 image = _IN_STACK
             else:
@@ -83,7 +85,7 @@ class Fetcher:
         transform = latest[1]
         if not transform.fused_count:
             raise NotStock(transform.describe())
-        return _Folder(subsets, folder, transform)
+        return _Folder(subsets, folder, transform, Draws())
 
     def describe(self) -> str:
         return self._look().transform.describe()

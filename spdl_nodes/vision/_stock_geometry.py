@@ -23,7 +23,25 @@ from spdl_nodes.vision._arguments import (
 )
 from spdl_nodes.vision._stock_plan import Arithmetic, Border, Plan, pillow_arithmetic
 
-Planner: TypeAlias = Callable[[Plan], bool]
+
+class Draws:
+    """The numbers of `torch.rand` and `torch.randint`, without a new tensor for each."""
+
+    def __init__(self) -> None:
+        self._real, self._integer = torch.empty(()), torch.empty((), dtype=torch.int64)
+
+    def uniform(self, low: float, high: float) -> float:
+        return self._real.uniform_(low, high).item()
+
+    def log_uniform(self, low: float, high: float) -> float:
+        # torch's exp, as Python's may round to another float32.
+        return self._real.uniform_(low, high).exp_().item()
+
+    def below(self, count: int) -> int:
+        return int(self._integer.random_(0, count).item())
+
+
+Planner: TypeAlias = Callable[[Plan, Draws], bool]
 
 
 class Form(Enum):
@@ -44,10 +62,6 @@ def _integers(name: str, value: Any, counts: tuple[int, ...], low: int = 1) -> t
     if not isinstance(value, int | list | tuple):
         raise TypeError(f"its {name} is a {type(value).__name__}")
     return check_integers(name, value, counts, low)
-
-
-def _randint(count: int) -> int:
-    return int(torch.randint(0, count, (1,)).item())
 
 
 class _Resizer:
@@ -87,7 +101,7 @@ class _Resizer:
 def resize(transform: Any, form: Form) -> Planner:
     resizer = _Resizer(transform, form, transform.max_size)
 
-    def planner(plan: Plan) -> bool:
+    def planner(plan: Plan, draws: Draws) -> bool:
         if not plan.can_hold(*resizer.size_for(plan.height, plan.width)):
             return False
         resizer.apply(plan)
@@ -106,7 +120,7 @@ def random_resized_crop(transform: Any, form: Form) -> Planner:
     logs = transform._log_ratio if is_v2(transform) else torch.log(torch.tensor(transform.ratio))
     min_log, max_log = logs.tolist()
 
-    def planner(plan: Plan) -> bool:
+    def planner(plan: Plan, draws: Draws) -> bool:
         height, width = plan.height, plan.width
         box_height, box_width = height, width
         if width / height < min_ratio:
@@ -118,16 +132,14 @@ def random_resized_crop(transform: Any, form: Form) -> Planner:
             return False
         top, left = (height - box_height) // 2, (width - box_width) // 2
 
-        number = torch.empty(1)
         for _ in range(10):
-            area = height * width * number.uniform_(min_scale, max_scale).item()
-            # torch's exp, as Python's may round to another float32.
-            ratio = number.uniform_(min_log, max_log).exp_().item()
+            area = height * width * draws.uniform(min_scale, max_scale)
+            ratio = draws.log_uniform(min_log, max_log)
             across, down = round(math.sqrt(area * ratio)), round(math.sqrt(area / ratio))
             if 0 < across <= width and 0 < down <= height:
                 box_height, box_width = down, across
-                top = _randint(height - down + 1)
-                left = _randint(width - across + 1)
+                top = draws.below(height - down + 1)
+                left = draws.below(width - across + 1)
                 break
         plan.crop(top, left, box_height, box_width)
         resizer.apply(plan)
@@ -140,7 +152,7 @@ def center_crop(transform: Any, form: Form) -> Planner:
     sides = _integers("size", transform.size, (1, 2))
     height, width = sides[0], sides[-1]
 
-    def planner(plan: Plan) -> bool:
+    def planner(plan: Plan, draws: Draws) -> bool:
         down, across = max(height - plan.height, 0), max(width - plan.width, 0)
         if down or across:
             if form is Form.VALUES or not plan.can_hold(plan.height + down, plan.width + across):
@@ -180,7 +192,7 @@ def random_crop(transform: Any, form: Form) -> Planner:
         right, top = top, right
     mirrors = PADDING_MODES[border.mode] in ("reflect", "symmetric")
 
-    def planner(plan: Plan) -> bool:
+    def planner(plan: Plan, draws: Draws) -> bool:
         padded_height, padded_width = top + plan.height + bottom, left + plan.width + right
         down, across = max(height - padded_height, 0), max(width - padded_width, 0)
         if (down or across) and not pad_if_needed:
@@ -206,8 +218,8 @@ def random_crop(transform: Any, form: Form) -> Planner:
         # v1 draws both coordinates or neither; v2 draws each that has room to vary.
         spare_down, spare_across = plan.height - height, plan.width - width
         draws_both = not v2 and (spare_down or spare_across)
-        y = _randint(spare_down + 1) if spare_down or draws_both else 0
-        x = _randint(spare_across + 1) if spare_across or draws_both else 0
+        y = draws.below(spare_down + 1) if spare_down or draws_both else 0
+        x = draws.below(spare_across + 1) if spare_across or draws_both else 0
         plan.crop(y, x, height, width)
         return True
 
@@ -221,8 +233,8 @@ def _random_flip(direction: str) -> Callable[[Any, Form], Planner]:
         # torchvision compares in the precision of the draw.
         probability = torch.tensor(float(transform.p)).item()
 
-        def planner(plan: Plan) -> bool:
-            if torch.rand(1).item() < probability:
+        def planner(plan: Plan, draws: Draws) -> bool:
+            if draws.uniform(0, 1) < probability:
                 plan.flip(direction)
             return True
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from spdl_nodes.engine.seeded import seeded
 from spdl_nodes.vision._stock_checks import stock_transform_name
-from spdl_nodes.vision._stock_geometry import GEOMETRY, Form, Planner, is_v2
+from spdl_nodes.vision._stock_geometry import GEOMETRY, Draws, Form, Planner, is_v2
 from spdl_nodes.vision._stock_plan import Plan, noise
 
 Transform: TypeAlias = Callable[[Any], Any]
@@ -181,7 +181,7 @@ class FusedTransform:
 
         def ours(image: Image.Image) -> Any:
             plan = Plan(None, lambda _: image)
-            return self._render(plan) if planner(plan) else None
+            return self._render(plan) if planner(plan, Draws()) else None
 
         for seed, size in enumerate(_TRIAL_IMAGES):
             image = noise(*size)
@@ -194,12 +194,12 @@ class FusedTransform:
     def _render(self, plan: Plan) -> Any:
         return self.levels.render(plan) if self.levels else plan.to_pil()
 
-    def draw(self, plan: Plan) -> Sequence[Transform] | None:
+    def draw(self, plan: Plan, draws: Draws) -> Sequence[Transform] | None:
         """Plan the fused operations. If one declines, return what is to run on `plan.to_pil()`."""
         if plan.is_decoded and self.levels is None:
             return self._operations  # Copying out of Pillow and back would cost what it gains.
         for planner, remainder in self._planners:
-            if not planner(plan):
+            if not planner(plan, draws):
                 return remainder
         return None
 

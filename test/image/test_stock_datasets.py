@@ -4,6 +4,7 @@ import copy
 import functools
 import random
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -160,13 +161,25 @@ def test_random_chains_on_v2_tensors(root):
 
 
 @both_versions
-def test_long_runs_of_draws_stay_in_step(tmp_path, T):
-    """Large sides, at which the last bit of a draw often decides the box."""
-    root = write_folder(tmp_path, [encode(Image.linear_gradient("L").resize((301, 207)))])
-    crop = T.RandomResizedCrop(4, interpolation=InterpolationMode.NEAREST)
-    dataset = datasets.ImageFolder(root, T.Compose([crop, T.RandomHorizontalFlip(), T.ToTensor()]))
-    expected = outcome(lambda indices: default_collate([dataset[i] for i in indices]), [0] * 500)
-    assert outcome(fuse(dataset, default_collate, True).fetch, [0] * 500) == expected
+def test_boxes_are_equal_where_the_last_bit_of_a_draw_counts(T):
+    crop = T.RandomResizedCrop((4, 4))
+    planner = _stock_geometry.random_resized_crop(crop, _stock_geometry.Form.PIL)
+    image = torch.empty(()).expand(3, 900_000, 1_000_000)
+
+    def ours():
+        plan = Mock(height=900_000, width=1_000_000)
+        assert planner(plan, _stock_geometry.Draws())
+        return plan.crop.call_args.args
+
+    def theirs():
+        if T is v1:
+            return crop.get_params(image, crop.scale, crop.ratio)
+        return tuple(crop.make_params([image]).values())
+
+    def boxes(draw):
+        return [draw() for _ in range(200)]
+
+    assert outcome(boxes, ours) == outcome(boxes, theirs)
 
 
 TAILS = {
@@ -324,7 +337,7 @@ def test_what_is_not_stock_is_left_alone(root, monkeypatch):
 
 def test_an_operation_that_draws_otherwise_is_left_alone(root, monkeypatch):
     monkeypatch.setattr(_stock_transforms, "_tried", [])
-    monkeypatch.setattr(_stock_geometry, "_randint", lambda count: int(torch.rand(1) * count))
+    monkeypatch.setattr(_stock_geometry.Draws, "below", lambda _, count: int(torch.rand(1) * count))
     dataset = datasets.ImageFolder(root, v2.Compose([v2.Resize(30), v2.RandomCrop(9)]))
     assert "RandomCrop does not fuse, as this torchvision" in assert_matches(dataset)
 
