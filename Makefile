@@ -8,7 +8,7 @@ export FOLDER PYTHON
 SETUP := bash scripts/setup.sh
 RUN := .venv/bin/python -m
 
-.PHONY: help demo test test-3.14 lint bench
+.PHONY: help demo test test-3.14 lint bench fuzz
 # The targets share one .venv.
 .NOTPARALLEL:
 
@@ -18,6 +18,7 @@ help:
 	@echo 'make test-3.14           run the core tests on Python 3.14 and 3.14t, from conda-forge'
 	@echo 'make lint                run ruff and mypy'
 	@echo 'make bench               run the benchmarks'
+	@echo 'make fuzz [FUZZ=options] fuzz each parser for ten minutes under sanitizers; needs clang'
 
 demo:
 	@$(SETUP) demo
@@ -40,3 +41,8 @@ lint:
 bench:
 	@$(SETUP) bench
 	$(RUN) benchmarks
+	$(RUN) benchmarks.parsers
+
+fuzz:
+	@$(SETUP)
+	$(RUN) fuzz $(FUZZ)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests of the engine and of the native module on Python 3.14 and on free-threaded 3.14t.
+# Runs the tests of the engine and of the native modules on Python 3.14 and free-threaded 3.14t.
 # The interpreters come from conda-forge, into .venv-3.14 and .venv-3.14t.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -20,8 +20,10 @@ for version in 3.14 3.14t; do
     PATH="$prefix/bin:$PATH" "$python" -m pip install -q --no-build-isolation -e '.[test]'
     if [ "$version" = 3.14t ]; then
         # Importing a module that does not declare itself safe would turn the GIL back on.
-        "$python" -c 'import sys, spdl_nodes.io._native_image; sys.exit(sys._is_gil_enabled())'
+        "$python" -c 'import sys
+from spdl_nodes.io import _native_formats, _native_image, _native_ranges
+sys.exit(sys._is_gil_enabled())'
         export PYTHON_GIL=0
     fi
-    "$python" -m pytest test/nodes test/image "$@"
+    "$python" -m pytest test/nodes test/image test/formats "$@"
 done

@@ -51,6 +51,18 @@ def _native_images() -> Finding:
     return Finding("ok", f"{info['simd']} resize; images of up to {info['max_pixels']:,} pixels")
 
 
+def _parsers() -> Finding:
+    try:
+        from spdl_nodes.io._compression import zlib
+        from spdl_nodes.io._native_formats import CRC32C
+    except Exception as error:
+        return Finding("broken", _first_line(error), f"to build the native module, {REBUILD}")
+    detail = f"{CRC32C} CRC32C; gzip and ZIP inflate with"
+    if zlib.__name__ == "zlib":
+        return Finding("off", f"{detail} zlib, which is slower than isal", "pip install isal")
+    return Finding("ok", f"{detail} isal {version('isal')}")
+
+
 def _jpeg() -> Finding:
     from spdl_nodes.io._image import native_info
 
@@ -94,6 +106,7 @@ def run_doctor() -> int:
     checks: dict[str, Callable[[], Finding]] = {
         **{name: partial(_package, name) for name in REQUIRED_PACKAGES},
         "native code": _native_images,
+        "parsers": _parsers,
         "JPEG": _jpeg,
         "FFmpeg": _ffmpeg,
         "CUDA": _cuda,

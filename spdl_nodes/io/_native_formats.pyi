@@ -50,7 +50,7 @@ def zip_packed_data(member: memoryview, packed_size: int, offset: int, /) -> mem
     """An error's message lacks its subject."""
 
 def npy_header(file: _Bytes, /) -> tuple[str, int, tuple[int, ...], int, int]:
-    """Return the dtype's literal, the Fortran flag, the shape, its product, and the data's start."""
+    """Return the dtype's literal, the Fortran flag, the shape, its product and the offset."""
 
 def wav_header(
     file: _Bytes, allow_truncated: bool, /

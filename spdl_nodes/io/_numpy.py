@@ -21,6 +21,8 @@ _ENTRY = struct.Struct("7q")
 def _parse_dtype(descr: str) -> np.dtype[Any]:
     try:
         dtype: np.dtype[Any] = descr_to_dtype(ast.literal_eval(descr))
+        if dtype.shape:
+            raise ValueError("only a field can have a shape")
     except (ValueError, TypeError, SyntaxError, IndexError, OverflowError) as error:
         raise FormatError(
             f"The NPY header's dtype {descr[:200]!r} is unknown to NumPy ({error}); "
@@ -63,7 +65,7 @@ def load_npy(buffer: Any) -> NDArray[Any]:
         # Unlike ndarray(buffer=), frombuffer stops the buffer from being resized or closed.
         flat = np.frombuffer(view, dtype, count, offset)
         return flat.reshape(shape[::-1]).T if fortran_order else flat.reshape(shape)
-    except ValueError as error:
+    except (ValueError, TypeError) as error:
         raise FormatError(
             f"The NPY header's shape {shape} and dtype {dtype} make no array ({error}); "
             "fetch or write the file again"

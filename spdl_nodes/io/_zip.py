@@ -51,11 +51,16 @@ def read_directory(source: Any) -> tuple[bytes, bytes, bytes]:
     tail_start = max(0, size - native.ZIP_TAIL_BYTES)
     tail = _read(source, tail_start, size)
     start, length, count, shift = native.zip_find_directory(tail, tail_start + len(tail))
-    if start >= tail_start:
-        source, start_in_source = tail, start - tail_start
-    else:
-        start_in_source = start
-    directory = _read(source, start_in_source, start_in_source + length)
+    # What is found then is a ZIP that was stored in, or joined to, the one that starts the file.
+    if shift and _read(source, 0, 4) == b"PK\3\4":
+        raise FormatError(
+            f"The ZIP is cut off at offset {size}, or is several joined; "
+            "fetch or write the file again"
+        )
+    in_tail = start >= tail_start
+    directory = (
+        tail[start - tail_start :][:length] if in_tail else _read(source, start, start + length)
+    )
     return native.zip_read_directory(directory, start, count, shift)
 
 
@@ -71,7 +76,7 @@ def decode_names(names: bytes, offsets: bytes) -> list[str]:
 
 
 def index_zip(source: Any) -> ZipIndex:
-    """Index a ZIP by its central directory. `source` is a buffer, or a binary file that can seek."""
+    """Index a ZIP by its central directory. `source` is a buffer or a seekable binary file."""
     names, offsets, entries = read_directory(buffer_or_file(source))
     if not names.isascii():
         encoded = [name.encode() for name in decode_names(names, offsets)]
