@@ -1,20 +1,14 @@
 """The main loop of a worker process. It imports torch only if the user's code does."""
 
-import ctypes
 import os
-import signal
 import socket
-import sys
-import threading
-import time
+from functools import partial
 from typing import Any
 
-from spdl_nodes.engine import pickling
+from spdl_nodes.engine import lifeline, pickling
 from spdl_nodes.engine.channel import Channel
 from spdl_nodes.engine.shared_memory import Mapping
 from spdl_nodes.engine.work import Outcome
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Child:
@@ -76,27 +70,14 @@ def _fails(output: Any) -> bool:
     return False
 
 
-def _die_with(parent: int) -> None:
-    if sys.platform == "linux":  # The kernel does it, whatever this process is stuck in.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-    else:
-        threading.Thread(target=_watch, args=(parent,), daemon=True).start()
-    if os.getppid() != parent:
-        os._exit(1)
-
-
-def _watch(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
-def main(parent: int, connection: int, progress_file: int) -> None:
-    _die_with(parent)
+def main(line: int, connection: int, progress_file: int) -> None:
+    lifeline.hold(socket.socket(fileno=line))
     os.set_inheritable(connection, False)
     progress = None
     if progress_file >= 0:
         progress = Mapping(progress_file, 8).array(8).data.cast("q")
         os.close(progress_file)
-    Child(Channel(socket.socket(fileno=connection), in_child=True), progress).serve()
+    dumps = partial(pickling.dumps, for_parent=True)
+    channel = Channel(socket.socket(fileno=connection), dumps, pickling.loads_from_parent)
+    Child(channel, progress).serve()
     os._exit(0)

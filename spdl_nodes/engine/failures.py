@@ -3,21 +3,26 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from fractions import Fraction
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import PipelineFailure, release_frames
 from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Settings
+from spdl_nodes.engine.run import StageStats
 from spdl_nodes.engine.seeds import first_position
-from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.work import Failed, Outcome
 
 _JUDGED_AFTER = 100
 # A stream that may never end cannot wait for its end to find that everything fails.
 _HOPELESS_AFTER = 1000
 _ERRORS_SHOWN = 10
+
+
+class Stage(Protocol):
+    name: str
+    stats: StageStats
 
 
 class Tally:

@@ -7,6 +7,7 @@ import io
 import pickle
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cloudpickle
@@ -33,11 +34,11 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if kind.__module__ == "torch" and kind.__name__ == "Tensor":
-            return _reduce_tensor(value)
+            return reduce_tensor(value)
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
-            return NotImplemented if value.flags.forc else value.copy("K").__reduce_ex__(5)
+            return reduce_array(value)
         if isinstance(value, BaseException):
-            return _reduce_error(value)
+            return reduce_error(value, dumps)
         if self.for_parent and isinstance(value, type):
             known = _tracking._DYNAMIC_CLASS_TRACKER_BY_CLASS.get(value)
             if known in _RECEIVED_CLASSES:
@@ -61,7 +62,11 @@ def _sent_class(known: str) -> Any:
     return _tracking._DYNAMIC_CLASS_TRACKER_BY_ID[known]
 
 
-def _reduce_tensor(tensor: Any) -> Any:
+def reduce_array(array: Any) -> Any:
+    return NotImplemented if array.flags.forc else array.copy("K").__reduce_ex__(5)
+
+
+def reduce_tensor(tensor: Any) -> Any:
     torch = sys.modules["torch"]
     plain = tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
     if not plain or tensor.requires_grad or tensor.is_quantized or vars(tensor):
@@ -70,11 +75,15 @@ def _reduce_tensor(tensor: Any) -> Any:
     return put_together, (pickle.PickleBuffer(memory), tensor.dtype, shape, order)
 
 
-def _reduce_error(error: Any) -> Any:
-    """Go round the class's own `__init__`, whose parameters are often not its `args`."""
+def reduce_error(error: Any, dumps: Callable[[Any], bytes]) -> Any:
+    """Go round the class's own `__init__`, whose parameters are often not its `args`.
+
+    An attribute that `dumps` cannot pickle is replaced with its description.
+    """
+    portable = partial(_portable, dumps)
     kind = type(error)
     built_in: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    attributes = {name: _portable(value) for name, value in vars(error).items()}
+    attributes = {name: portable(value) for name, value in vars(error).items()}
     if error.__traceback__ is not None:
         frames = traceback_text(error)
         notes = [*getattr(error, "__notes__", ()), f"Traceback in the worker:\n{frames}"]
@@ -85,9 +94,9 @@ def _reduce_error(error: Any) -> Any:
     else:
         reduce: Any = built_in.__reduce__
         _, arguments, *state = reduce(error)
-        make, arguments = _new_error, (kind, built_in, tuple(map(_portable, arguments)))
+        make, arguments = _new_error, (kind, built_in, tuple(map(portable, arguments)))
     if state and isinstance(state[0], dict):
-        attributes = {**{name: _portable(value) for name, value in state[0].items()}, **attributes}
+        attributes = {**{name: portable(value) for name, value in state[0].items()}, **attributes}
     return make, arguments, (attributes, cause), None, None, _restore_error
 
 
@@ -103,7 +112,7 @@ def _restore_error(error: BaseException, state: tuple[dict[str, Any], Any]) -> N
     error.__cause__ = state[1]
 
 
-def _portable(value: Any) -> Any:
+def _portable(dumps: Callable[[Any], bytes], value: Any) -> Any:
     try:
         if not isinstance(value, BaseException):
             dumps(value)

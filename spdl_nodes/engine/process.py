@@ -5,7 +5,6 @@ import json
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
 import weakref
@@ -16,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from spdl_nodes.engine import shared_memory, shipment
+from spdl_nodes.engine import lifeline, shared_memory, shipment
 from spdl_nodes.engine.channel import Channel
 from spdl_nodes.engine.child import Child
 from spdl_nodes.engine.errors import WorkerDied
@@ -69,7 +68,7 @@ class _Crate:
 
 
 class ProcessWorker(Worker):
-    """The kernel kills the process when the thread that started it ends, so that is this one's."""
+    """Runs its jobs in a process of its own, which dies with this one."""
 
     def __init__(self, single_threaded: bool = True) -> None:
         super().__init__()
@@ -135,6 +134,7 @@ class ProcessWorker(Worker):
             self._kill()
             self._process.wait()
             self._channel.close()
+            self._lifeline.close()
             self._process = None
             self._delivered.clear()
             self._progress = self._progress.copy()  # Unmapped, but still there to be read.
@@ -150,30 +150,32 @@ class ProcessWorker(Worker):
         if self._single_threaded:
             environment.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
         progress_file = -1
-        ours, theirs = socket.socketpair()
+        ours, theirs = lifeline.pair()
+        self._lifeline, their_line = lifeline.pair()
         try:
-            ours.settimeout(None)  # Whatever socket.setdefaulttimeout says.
-            theirs.settimeout(None)
             with suppress(OSError):
                 progress_file = shared_memory.reserve(8)
                 self._progress = Mapping(progress_file, 8).array(8).view(np.int64)
             paths = [os.fspath(path) for path in sys.path]
-            setup = [paths, sys.argv, [os.getpid(), theirs.fileno(), progress_file]]
+            descriptors = [their_line.fileno(), theirs.fileno(), progress_file]
+            setup = [paths, sys.argv, descriptors]
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOTSTRAP, json.dumps(setup)],
                 stdin=subprocess.DEVNULL,
                 env=environment,
-                pass_fds=[each for each in (theirs.fileno(), progress_file) if each >= 0],
+                pass_fds=[each for each in descriptors if each >= 0],
                 start_new_session=True,  # Ctrl-C is the trainer's to handle.
             )
         except BaseException:
             ours.close()
+            self._lifeline.close()
             raise
         finally:
             theirs.close()
+            their_line.close()
             if progress_file >= 0:
                 os.close(progress_file)
-        self._channel = Channel(ours, in_child=False)
+        self._channel = Channel(ours)
         if self._interrupted:
             self._kill()
 

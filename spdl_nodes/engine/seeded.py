@@ -10,22 +10,23 @@ from torch.overrides import TorchFunctionMode
 
 _TAKE_A_GENERATOR = frozenset(
     [getattr(torch, name) for name in ("rand", "randn", "randint", "randperm", "normal")]
+    + [torch.rand_like, torch.randn_like, torch.randint_like]
     + [torch.bernoulli, torch.multinomial, torch.poisson, torch.binomial]
     + [getattr(torch.Tensor, name) for name in ("bernoulli", "multinomial", "bernoulli_")]
     + [getattr(torch.Tensor, name) for name in ("uniform_", "normal_", "random_", "exponential_")]
     + [getattr(torch.Tensor, name) for name in ("cauchy_", "geometric_", "log_normal_")]
     + [torch._standard_gamma, torch._sample_dirichlet]
 )
-_OTHER_DRAWS = ("rand_like", "randn_like", "randint_like", "dropout", "rrelu", "gumbel_softmax")
+_OTHER_DRAWS = ("dropout", "rrelu", "gumbel_softmax")
 _borrowing = threading.Lock()
 
 
-class _OwnGenerator(TorchFunctionMode):
+class OwnGenerator(TorchFunctionMode):
     """A mode is local to its thread, where seeding the global generator would not be."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, generator: torch.Generator) -> None:
         super().__init__()
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generator = generator
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -37,14 +38,15 @@ class _OwnGenerator(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _borrow_global(self, func: Any, args: Any, kwargs: Any) -> Any:
+        default = torch.default_generator
         with _borrowing:
-            theirs = torch.get_rng_state()
-            torch.set_rng_state(self._generator.get_state())
+            theirs = default.get_state()
+            default.set_state(self._generator.get_state())
             try:
                 return func(*args, **kwargs)
             finally:
-                self._generator.set_state(torch.get_rng_state())
-                torch.set_rng_state(theirs)
+                self._generator.set_state(default.get_state())
+                default.set_state(theirs)
 
 
 class _Seeded:
@@ -53,7 +55,7 @@ class _Seeded:
         self.__name__ = getattr(transform, "__name__", type(transform).__name__)
 
     def __call__(self, item: Any, rng: Generator) -> Any:
-        with _OwnGenerator(int(rng.integers(2**63))):
+        with OwnGenerator(torch.Generator().manual_seed(int(rng.integers(2**63)))):
             return self._transform(item)
 
 

@@ -1,5 +1,6 @@
 """A CPU tensor's memory as bytes, and back. Torch is imported only when one is at hand."""
 
+from contextlib import suppress
 from typing import Any
 
 
@@ -10,6 +11,10 @@ def take_apart(tensor: Any) -> tuple[Any, list[int], list[int]]:
     """
     import torch
 
+    if tensor.is_contiguous() and tensor.numel():
+        with suppress(TypeError, RuntimeError):  # NumPy lacks the type, or there is a flag on it.
+            memory = tensor.numpy().reshape(-1).view("u1")
+            return memory, list(tensor.shape), list(range(tensor.ndim))
     order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
     dense = tensor.detach().resolve_conj().resolve_neg().permute(order).contiguous()
     memory = dense.as_strided((dense.numel(),), (1,)).view(torch.uint8).numpy()
@@ -20,4 +25,7 @@ def put_together(memory: Any, dtype: Any, shape: list[int], order: list[int]) ->
     import torch
 
     flat = torch.frombuffer(memory, dtype=dtype) if len(memory) else torch.empty(0, dtype=dtype)
-    return flat.view(shape).permute(sorted(range(len(order)), key=order.__getitem__))
+    dense = flat if len(shape) == 1 else flat.view(shape)
+    if order == sorted(order):
+        return dense
+    return dense.permute(sorted(range(len(order)), key=order.__getitem__))
