@@ -7,22 +7,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    # These two need extras, so `import *` leaves them out.
+    import spdl_nodes.hf as hf  # noqa: F401
+    import spdl_nodes.lightning as lightning  # noqa: F401
     import spdl_nodes.testing as testing
     from spdl_nodes import io, vision
+    from spdl_nodes.dataloader.compact_list import CompactList
+    from spdl_nodes.dataloader.loader import DataLoader
     from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
     from spdl_nodes.engine.executors import PriorityExecutor
     from spdl_nodes.engine.seeded import seeded
     from spdl_nodes.io import File, FormatError
+    from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
     from spdl_nodes.nodes.grouping import join
     from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.source import source
+    from spdl_nodes.sources.archives import read_tar, read_zip
     from spdl_nodes.sources.folder import image_folder, list_files
+    from spdl_nodes.sources.tfrecord import read_tfrecord
+    from spdl_nodes.sources.webdataset import read_webdataset
+    from spdl_nodes.sources.webdataset_writer import write_webdataset
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Checkpoint",
+    "CompactList",
+    "DataLoader",
     "File",
     "FormatError",
     "Node",
@@ -35,15 +48,28 @@ __all__ = [
     "join",
     "list_files",
     "merge",
+    "read_tar",
+    "read_tfrecord",
+    "read_webdataset",
+    "read_zip",
     "seeded",
     "source",
     "testing",
     "vision",
+    "write_webdataset",
     "zip",
 ]
 
-_SUBMODULES = ("io", "testing", "vision")
+_SUBMODULES = ("hf", "io", "lightning", "testing", "vision")
 _HOMES = {
+    "Checkpoint": "nodes.checkpoint",
+    "CompactList": "dataloader.compact_list",
+    "DataLoader": "dataloader.loader",
+    "read_tar": "sources.archives",
+    "read_zip": "sources.archives",
+    "read_tfrecord": "sources.tfrecord",
+    "read_webdataset": "sources.webdataset",
+    "write_webdataset": "sources.webdataset_writer",
     "File": "io",
     "FormatError": "io",
     "Node": "nodes.node",

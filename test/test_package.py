@@ -16,9 +16,12 @@ SOURCES = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py"))
 LAYERS = [
     {"io"},
     {"engine"},
+    {"storage"},
     {"nodes"},
     {"sources", "vision"},
-    {"testing"},
+    {"dataloader"},
+    {"adapters"},
+    {"testing", "lightning", "hf"},
     {"cli"},
     {"__init__", "__main__"},
 ]

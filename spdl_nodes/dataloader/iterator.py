@@ -1,0 +1,341 @@
+"""One loop over a loader: its seeds, its workers, and where it starts."""
+
+from dataclasses import replace
+from functools import partial
+from multiprocessing.util import Finalize
+from typing import Any
+from warnings import warn
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import IterDataPipe, MapDataPipe
+from torch.utils.data import dataloader as stock
+from torch.utils.data.graph_settings import apply_sharding
+
+from spdl_nodes.dataloader import state
+from spdl_nodes.dataloader.crew import Crew, Seeds
+from spdl_nodes.dataloader.fetch import Recipe, Reply
+from spdl_nodes.dataloader.generators import GLOBAL
+from spdl_nodes.dataloader.history import History, Setup
+from spdl_nodes.dataloader.order import Order, Task
+from spdl_nodes.dataloader.pinning import Pinning
+from spdl_nodes.dataloader.processes import Processes
+from spdl_nodes.dataloader.progress import Progress
+from spdl_nodes.dataloader.replica import Replica, seed_pipe
+from spdl_nodes.dataloader.schedule import Inline, Schedule
+from spdl_nodes.dataloader.state import Resume, Saved
+from spdl_nodes.dataloader.threads import Threads
+from spdl_nodes.engine.options import Settings
+
+_profiling = torch.autograd._profiler_enabled
+
+
+class _StandIn:
+    """The loader, for torch's checks and warnings, with nothing that they could draw from."""
+
+    dataset, _index_sampler = None, ()
+
+    def __init__(self, loader: Any) -> None:
+        self._loader, self.generator = loader, torch.Generator()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
+class LoaderIterator(stock._BaseDataLoaderIter):
+    """It does not refer to its loader, so dropping both ends the workers at once."""
+
+    def __init__(self, loader: Any, recipe: Recipe, policy: Settings, history: History) -> None:
+        stand_in: Any = _StandIn(loader)
+        super().__init__(stand_in)
+        if not self._num_workers and self._timeout:
+            raise AssertionError("a timeout needs workers: it requires timeout == 0 without them")
+        if self._num_workers and not loader.prefetch_factor:
+            raise AssertionError("prefetch_factor must be greater than 0")
+        self._dataset, self._index_sampler = loader.dataset, loader._index_sampler
+        self._generator, self._context = loader.generator, loader.multiprocessing_context
+        self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
+        self._threaded = loader.worker_method == "thread"
+        self._recipe, self._policy, self._history = recipe, policy, history
+        self._setup = Setup(loader)
+        self._profile_name = "enumerate(DataLoader)#{}DataLoaderIter.__next__".format(
+            "_MultiProcessing" if self._num_workers else "_SingleProcess"
+        )
+        if (
+            isinstance(self._dataset, IterDataPipe)
+            and dist.is_available()
+            and dist.is_initialized()
+        ):
+            self._pg = dist.new_group(backend="gloo")
+        self._schedule: Schedule | Inline | None = None
+        self._finaliser: Any = None
+        history.iterators.add(self)
+        self._reset(loader)
+
+    @property
+    def _workers(self) -> Any:
+        return [] if self._schedule is None else self._schedule.workers
+
+    def _shutdown_workers(self, timeout: float | None = None) -> None:
+        if self._schedule is not None:
+            self._schedule.close(timeout)
+        if self._finaliser is not None:
+            self._finaliser.cancel()
+
+    def _await_bookmarks(self, progress: Progress) -> None:
+        if self._schedule is not None and self._progress is progress and self._inherits_workers:
+            self._schedule.await_bookmarks()
+
+    # Delivering
+
+    def __next__(self) -> Any:
+        if _profiling():
+            with torch.autograd.profiler.record_function(self._profile_name):
+                batch = self._next_data()
+        else:
+            batch = self._next_data()
+        self._num_yielded += 1
+        length = self._IterableDataset_len_called
+        if length is not None and self._num_yielded > length and self._recipe.iterable:
+            warn(
+                f"Length of IterableDataset {self._dataset} was reported to be {length}, but "
+                f"{self._num_yielded} samples have been fetched. "
+                + "For multiprocessing data-loading, this is often because every worker reads all "
+                "of the dataset; split it by get_worker_info()." * bool(self._num_workers),
+                stacklevel=2,
+            )
+        return batch
+
+    def _next_data(self) -> Any:  # type: ignore[override]
+        history = self._history
+        if self._untouched:
+            self._catch_up()
+        if history.continuation is None:
+            return self._deliver()
+        with history.drawing():
+            return self._deliver()
+
+    def _deliver(self) -> Any:
+        progress, schedule = self._progress, self._schedule
+        if self._history.loaded is None:
+            self._history.progress = progress
+        progress.pulled = True
+        if self._failed is not None:  # Until now, a state would have had that batch tried again.
+            failed, self._failed = self._failed, None
+            progress.settle(*failed)
+        while schedule is not None and not progress.finished and (task := schedule.take()):
+            reply, task.reply = task.reply, None
+            assert reply is not None
+            if progress.tally is not None:
+                progress.judge(progress.tally, reply)
+            if reply.error is not None:
+                self._may_roll, self._failed = False, (task, reply)
+                schedule.fill(task.worker)
+                raise reply.take_error()
+            progress.settle(task, reply)
+            schedule.fill(task.worker)
+            if reply.batch and not self._skip:
+                self._may_roll = False
+                return reply.batch[0]
+            self._skip -= len(reply.batch)
+        if not self._persistent_workers:
+            self._shutdown_workers()
+        progress.finish()
+        if not self._may_roll:
+            raise StopIteration
+        self._roll()
+        return self._deliver()
+
+    # Starting
+
+    def _reset(self, loader: Any, first_iter: bool = False) -> None:
+        self._IterableDataset_len_called = loader._IterableDataset_len_called
+        self._start()
+
+    def _start(self) -> None:
+        history = self._history
+        saved, continuation = history.loaded, history.continuation
+        self._failed: tuple[Task, Reply] | None = None
+        self._may_roll = self._resumed = self._inherits_workers = False
+        self._skip, self._next_sampler_epoch = 0, None
+        if continuation is not None:
+            if saved is None:
+                continuation.yield_to_seeded()
+            continuation.yield_to_restored()
+        try:
+            with history.drawing():
+                if saved is None:
+                    self._begin(history.take_next_epoch())
+                else:
+                    self._begin_from(saved)
+        except BaseException:
+            self._shutdown_workers(0)
+            raise
+        self._untouched, self._sampler_epoch = True, self._current_sampler_epoch()
+
+    def _catch_up(self) -> None:
+        """Follow what the trainer has done between `iter` and the first `next`."""
+        history, progress = self._history, self._progress
+        if history.loaded is not None:
+            self._start()
+        elif self._sampler_epoch != (named := self._current_sampler_epoch()):
+            order = progress.order
+            assert order is not None
+            with history.drawing():
+                if self._resumed and named != order.sampler_epoch:
+                    self._next_sampler_epoch = named
+                    if not self._spent:
+                        self._roll()
+                elif order.pulled and not self._resumed:  # Workers began on the old order.
+                    if not self._inherits_workers:
+                        self._shutdown_workers()
+                    self._launch(self._new_progress(progress.number, progress.seeds), reopens=True)
+        if history.continuation is not None and self._resumed:
+            history.continuation.yield_to_restored()
+        self._untouched = False
+
+    def _current_sampler_epoch(self) -> int | None:
+        return None if self._setup.sampling is None else self._setup.sampling.epoch
+
+    def _roll(self) -> None:
+        """Leave a resumed epoch for the next."""
+        if self._setup.sampling is not None:
+            self._setup.sampling.set_epoch(self._next_sampler_epoch)
+        self._may_roll = self._resumed = False
+        self._skip = 0
+        self._begin(self._progress.number + 1 if self._next_epoch is None else self._next_epoch)
+
+    def _begin(self, number: int) -> None:
+        """Start an epoch, with the draws that torch's loader makes, in their order."""
+        self._inherits_workers = bool(
+            self._persistent_workers and self._schedule is not None and not self._schedule.closed
+        )
+        if self._inherits_workers:
+            progress = self._new_progress(number, self._progress.seeds)
+            progress.seeds = progress.seeds._replace(shared=self._draw_shared_seed())
+            self._launch(progress)
+            return
+        self._shutdown_workers()
+        progress = self._new_progress(number, Seeds(self._num_workers, 0, self._draw_shared_seed()))
+        progress.seeds = progress.seeds._replace(base=self._draw_base_seed())
+        self._launch(progress, reopens=bool(self._num_workers))
+
+    def _draw_base_seed(self) -> int:
+        return int(torch.empty((), dtype=torch.int64).random_(generator=self._generator).item())
+
+    def _draw_shared_seed(self) -> int | None:
+        if not isinstance(self._dataset, IterDataPipe):
+            return None
+        return int(stock._share_dist_seed(self._generator, self._pg))
+
+    def _new_order(self) -> Order | None:
+        setup, recipe = self._setup, self._recipe
+        if setup.sampling is None:
+            return None
+        generators = setup.sampler_generators()
+        return Order(setup.sampling, generators, recipe.regroups, recipe.snapshot_every)
+
+    def _new_progress(self, number: int, seeds: Seeds, opens: bool = True) -> Progress:
+        if (order := self._new_order()) is not None and opens:
+            order.open()
+        return Progress(number, seeds, order, self._policy, self._history.meter)
+
+    def _launch(self, progress: Progress, reopens: bool = False, resumes: bool = False) -> None:
+        self._progress = self._history.progress = progress
+        self._base_seed, self._num_yielded = progress.seeds.base, progress.delivered
+        if self._schedule is None or self._schedule.closed or not self._num_workers:
+            self._schedule = self._hire(progress.seeds)
+        if reopens:  # Having started its workers, torch's loader does these two once more.
+            if (order := self._new_order()) is not None:
+                order.open()
+            progress.order = order
+            self._draw_shared_seed()
+        self._schedule.begin(progress, resumes)
+
+    def _hire(self, seeds: Seeds) -> Schedule | Inline:
+        recipe, is_pipe = self._recipe, isinstance(self._dataset, IterDataPipe | MapDataPipe)
+        if not self._num_workers:
+            if is_pipe:
+                seed_pipe(recipe.dataset, seeds.shared)
+                apply_sharding(recipe.dataset, self._world_size, self._rank)
+            return Inline(Replica(recipe, GLOBAL, in_trainer=True), self._pin_memory)
+        if is_pipe:
+            arguments = (recipe.worker_init_fn, self._world_size, self._rank)
+            recipe = replace(
+                recipe, worker_init_fn=partial(stock._sharding_worker_init_fn, *arguments)
+            )
+        recipe.fusion()  # Its first call in a process is slow, and forks need not repeat it.
+        crew: Crew
+        if self._threaded:
+            crew = Threads(recipe, seeds, self._timeout or None)
+        else:
+            context = self._context or torch.multiprocessing
+            crew = Processes(recipe, seeds, context, self._prefetch_factor)
+        if self._pin_memory:
+            crew = Pinning(crew)
+        schedule = Schedule(
+            crew, seeds.workers, self._prefetch_factor, self._in_order, self._timeout
+        )
+        # Unlike `weakref.finalize`, it runs before multiprocessing waits for its children at exit.
+        self._finaliser = Finalize(self, schedule.close, exitpriority=10)
+        return schedule
+
+    def _begin_from(self, saved: Saved) -> None:
+        history, sampling, position = self._history, self._setup.sampling, saved.position
+        self._shutdown_workers()
+        number, named = history.epoch, history.named_epoch is not None
+        if position is None:
+            self._begin(number)
+        else:
+            self._spent = position["spent"]
+            self._next_epoch = None if number == position["epoch"] else number
+            leaves = self._next_epoch is not None
+            if sampling is not None and position["order"] is not None:
+                then, now = position["order"]["sampler_epoch"], sampling.epoch
+                # A sampler's epoch 0 says nothing: it is where a new one starts.
+                if now and now != then:
+                    leaves, self._next_sampler_epoch = True, now
+                elif now and self._spent:
+                    named = True
+                elif position["order"]["sampler_epoch_now"] != then:
+                    self._next_sampler_epoch = position["order"]["sampler_epoch_now"]
+            resume = None
+            if self._spent or not leaves:
+                resume = state.fit(saved, self._setup.layout(), sampling)
+            if resume is not None:
+                self._resume(resume, leaves)
+                self._may_roll = leaves or not named
+            elif named and not leaves:
+                self._schedule, seeds = None, Seeds(self._num_workers, 0, None)
+                self._progress = history.progress = self._new_progress(number, seeds, opens=False)
+            else:
+                self._begin(number + (self._next_epoch is None))
+        history.loaded = history.named_epoch = None
+
+    def _resume(self, resume: Resume, leaves: bool) -> None:
+        position, sampling = resume.position, self._setup.sampling
+        base = position["base_seed"] if resume.own else self._own_base_seed(position["base_seed"])
+        seeds = Seeds(self._num_workers, base, position["shared_seed"])
+        progress = self._new_progress(position["epoch"], seeds, opens=False)
+        progress.turn, progress.finished = position["turn"], position["finished"]
+        progress.delivered, self._skip = position["delivered"] - resume.skip, resume.skip
+        if progress.tally is not None:
+            progress.tally.failed, progress.tally.seen = position["failures"]
+        if position["workers"]:
+            progress.bookmarks = [state.bookmark_of(each) for each in position["workers"]]
+        if sampling is not None and progress.order is not None:
+            if not self._spent:
+                sampling.set_epoch(position["order"]["sampler_epoch"])
+            progress.order.resume(position["order"], resume.verify and not self._spent)
+        self._resumed = True
+        if progress.finished and not position["workers"]:
+            self._schedule, self._progress = None, progress
+            self._history.progress = progress
+        else:
+            self._launch(progress, resumes=True)
+
+    def _own_base_seed(self, theirs: int) -> int:
+        """Ranks that were seeded alike had the same one. Others must not share their draws."""
+        continuation = self._history.continuation
+        alike = self._generator is None and continuation is not None and continuation.had_torch
+        return theirs if alike else self._draw_base_seed()

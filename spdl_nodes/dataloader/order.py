@@ -1,0 +1,299 @@
+"""The sampler's side of an epoch: which indices come next, and how to get back to here."""
+
+import operator
+import pickle
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+from spdl_nodes.dataloader import stateful, wire
+from spdl_nodes.dataloader.fetch import Reply
+from spdl_nodes.dataloader.generators import GLOBAL, Generators, States, changed, decode, encode
+from spdl_nodes.engine.errors import StateMismatch
+
+_END = object()
+_DEEPEST = 8
+_DRAW_NOTHING = (SequentialSampler, DistributedSampler, list, tuple, range)
+_DRAW_FROM_TORCH = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
+
+#: How many of the sampler's items had been taken, their checksum, and the latest snapshot of the
+#: sampler with the count at which it was taken.
+Mark = tuple[int, int, tuple[bytes, int] | None]
+
+
+class Task:
+    """One request to a worker."""
+
+    worker = 0
+    reply: Reply | None = None
+    done = False
+    #: Its indices are leftovers, not the sampler's next.
+    regrouped = False
+
+    def __init__(self, index: Any, mark: Mark = (0, 0, None)) -> None:
+        self.index, self.mark = index, mark
+
+
+class Sampling:
+    """A loader's sampler. We batch for a stock `BatchSampler`, to reach the iterator inside."""
+
+    def __init__(self, index_sampler: Any) -> None:
+        stock = type(index_sampler) is BatchSampler
+        self.sampler = index_sampler.sampler if stock else index_sampler
+        self.batch_size: int | None = index_sampler.batch_size if stock else None
+        self.drop_last = stock and index_sampler.drop_last
+        self._layers = list(islice(_layers(self.sampler), _DEEPEST))
+        holder = self.find("epoch", int)
+        self._has_epoch = holder if hasattr(holder, "set_epoch") else None
+
+    def find(self, attribute: str, kind: type) -> Any:
+        """Return the sampler, or one that it wraps, if its `attribute` is of that `kind`."""
+        holders = (
+            each for each in self._layers if isinstance(getattr(each, attribute, None), kind)
+        )
+        return next(holders, None)
+
+    @property
+    def distributed(self) -> Any:
+        return next((each for each in self._layers if isinstance(each, DistributedSampler)), None)
+
+    @property
+    def epoch(self) -> int | None:
+        return None if self._has_epoch is None else self._has_epoch.epoch
+
+    def set_epoch(self, epoch: int | None) -> None:
+        for each in self._layers if epoch is not None else ():
+            if hasattr(each, "set_epoch"):
+                each.set_epoch(epoch)
+
+    def global_generators(self) -> list[str]:
+        """Return the names of those that the sampler may draw from."""
+        if type(self.sampler) in _DRAW_NOTHING:
+            return []
+        if type(self.sampler) in _DRAW_FROM_TORCH:
+            return ["torch"] if self.sampler.generator is None else []
+        return list(GLOBAL.members)
+
+
+class Order:
+    """Hands out tasks, drawing from the sampler exactly when torch's loader would."""
+
+    def __init__(
+        self, sampling: Sampling, generators: Generators, regroups: bool, every: int | None
+    ) -> None:
+        """`generators` are those that the sampler may draw from."""
+        self._sampling, self._generators, self._regroups = sampling, generators, regroups
+        self._size = sampling.batch_size
+        self._snapshots = stateful.Snapshots(every)
+        self._iterator: Any = None
+        self._stateful = False
+        self._taken = self._checksum = 0
+        self._snapshot: tuple[bytes, int] | None = None
+        #: The states from which the sampler drew, and whether it is known to have drawn.
+        self._drew_from: States = {}
+        self._drew = False
+        #: The sampler's iterator has raised `StopIteration`; it will not be asked again.
+        self._dry = self._ended = False
+        self.pulled = False
+        #: The sampler's own epoch when it made this order, and after `open`.
+        self.sampler_epoch = self._opened_epoch = sampling.epoch
+        #: All tasks from the oldest that is not done.
+        self._line: deque[Task] = deque()
+        self._backlog: deque[Task] = deque()
+        self._leftover: list[Any] = []
+
+    def open(self) -> None:
+        """Do what `iter(loader)` does to the sampler: nothing, if it is inside a `BatchSampler`."""
+        if self._size is None:
+            before = self._generators.read()
+            self._attach(iter(self._sampling.sampler))
+            self._drew_from = changed(self._generators.read(), before)
+            self._drew, self._opened_epoch = bool(self._drew_from), self._sampling.epoch
+
+    def next_task(self, idle: bool) -> Task | None:
+        """Return a task, if there is one now. `idle` says that no other is in flight."""
+        if self._backlog:
+            return self._backlog.popleft()
+        while not self._leftover or len(self._leftover) < (self._size or 1):
+            task = self._pull_task() if self.pulled else self._first_task()
+            if task is None:
+                if idle and self._leftover and not self._sampling.drop_last:
+                    break
+                return None
+            if not self._regroups or len(task.index) == self._size:
+                return task
+            self.finish(task, task.index)  # There may yet be leftovers to fill it with.
+        indices, self._leftover = self._leftover[: self._size], self._leftover[self._size :]
+        return self._regrouped(indices)
+
+    def finish(self, task: Task, leftover: Any = ()) -> None:
+        task.done, line = True, self._line
+        if leftover:
+            self._leftover += leftover
+        while line and line[0].done:
+            line.popleft()
+
+    def _regrouped(self, indices: list[Any]) -> Task:
+        self._line.append(task := Task(indices, self._mark()))
+        task.regrouped = True
+        return task
+
+    def _attach(self, iterator: Iterator[Any]) -> None:
+        self._iterator = iterator
+        self._stateful = stateful.is_stateful(self._sampling.sampler) or stateful.is_stateful(
+            iterator
+        )
+
+    def _first_task(self) -> Task | None:
+        self.pulled = True
+        if self._opened_epoch != (epoch := self._sampling.epoch):
+            self.sampler_epoch = epoch
+        before = self._generators.read()
+        self._drew_from = {**before, **self._drew_from}
+        if self._iterator is None:
+            self._attach(iter(self._sampling.sampler))
+        task = self._pull_task()
+        self._drew = self._drew or before != self._generators.read()
+        return task
+
+    def _mark(self, now: bool = False) -> Mark:
+        if self._stateful and (now or not self._taken or self._snapshots.due()):
+            states = self._snapshots.take(self._sampling.sampler, self._iterator)
+            self._snapshot = self._snapshot if states is None else (states, self._taken)
+        return self._taken, self._checksum, self._snapshot
+
+    def _pull_task(self) -> Task | None:
+        if self._ended:
+            return None
+        mark = self._mark()
+        if (index := self._pull()) is _END:
+            return None
+        self._line.append(task := Task(index, mark))
+        return task
+
+    def _pull(self) -> Any:
+        size = self._size
+        if size is None:
+            if (index := next(self._iterator, _END)) is _END:
+                self._dry = self._ended = True
+                return _END
+            self._taken += 1
+        else:
+            index = [*islice(self._iterator, size)]
+            if len(index) < size:
+                self._dry = True
+                if not index or self._sampling.drop_last:
+                    self._ended = True
+                    return _END
+            self._taken += len(index)
+        self._checksum = (self._checksum * 1_000_003 + _digest(index)) % (2**53 - 111)
+        return index
+
+    # Saving and resuming
+
+    @property
+    def exhausted(self) -> bool:
+        return self._dry and not self._line and not self._leftover
+
+    def save(self) -> dict[str, Any]:
+        line = list(self._line)
+        taken, checksum, snapshot = line[0].mark if line else self._mark(now=True)
+        return {
+            "taken": taken,
+            "checksum": checksum,
+            "pulled": self.pulled,
+            "sampler_epoch": self.sampler_epoch,
+            "sampler_epoch_now": self._sampling.epoch,
+            "drew": self._drew,
+            "drew_from": encode(self._drew_from),
+            "states": snapshot and pickle.loads(snapshot[0]),
+            "states_at": snapshot and snapshot[1],
+            # For each later task: whether the sampler's next batch is wanted, or its own indices.
+            "ahead": [
+                plain(task.index) if task.regrouped else not task.done
+                for task in line
+                if not (task.regrouped and task.done)
+            ],
+            "leftover": plain(self._leftover),
+            "dry": self._dry,
+        }
+
+    def resume(self, saved: dict[str, Any], verify: bool) -> None:
+        """Draw the epoch's indices so far again, and leave all generators as they are."""
+        sampler, ahead = self._sampling.sampler, saved["ahead"]
+        self._drew_from, self._drew = decode(saved["drew_from"]), saved["drew"]
+        self._leftover, self.pulled = list(saved["leftover"]), saved["pulled"]
+        self.sampler_epoch = saved["sampler_epoch"]
+        states = None if saved["states"] is None else wire.dumps(saved["states"])
+        pulls_left = any(isinstance(entry, bool) for entry in ahead)
+        with self._generators.borrowed(self._drew_from):
+            if saved["dry"] and not pulls_left:
+                if states is not None:
+                    stateful.load_ended(states, sampler)
+                    self._snapshot = states, saved["states_at"]
+                self._taken, self._dry, self._ended = saved["taken"], True, True
+            elif states is not None:
+                self._attach(stateful.reopen(states, sampler))
+                self._taken, self._snapshot = saved["states_at"], (states, saved["states_at"])
+                self._skip_to(saved["taken"])
+            elif self.pulled or self._size is None:
+                self._attach(iter(sampler))
+                self._skip_to(saved["taken"])
+                if verify and (self._taken, self._checksum) != (saved["taken"], saved["checksum"]):
+                    raise StateMismatch(
+                        f"{type(sampler).__name__} does not give the indices that it gave before "
+                        "the state was saved, so the rest of that epoch is unknown. Give it "
+                        "state_dict() and load_state_dict(), or make its order depend only on a "
+                        "seed and set_epoch(); or start the epoch again with loader.set_epoch()."
+                    )
+            self._checksum = saved["checksum"] if verify else self._checksum
+            for entry in ahead:
+                task = self._pull_task() if isinstance(entry, bool) else self._regrouped(entry)
+                if task is not None:
+                    self._backlog.append(task) if entry else self.finish(task)
+            if saved["dry"] and not self._dry and (task := self._pull_task()):
+                self._backlog.append(task)
+
+    def _skip_to(self, taken: int) -> None:
+        while taken - self._taken >= (self._size or 1):
+            if self._pull() is _END:
+                return
+        self._taken += len([*islice(self._iterator, taken - self._taken)]) if self._size else 0
+
+
+def _layers(sampler: Any) -> Iterator[Any]:
+    while sampler is not None:
+        yield sampler
+        inner = getattr(sampler, "batch_sampler", None)
+        sampler = getattr(sampler, "sampler", None) if inner is None else inner
+
+
+def _digest(index: Any) -> int:
+    """Return a number that another order would hardly give. It reads only a batch's two ends."""
+    if isinstance(index, list | tuple):
+        return _digest(index[0]) * 31 + _digest(index[-1]) + len(index) if index else 0
+    if isinstance(index, str):
+        return zlib.crc32(index.encode(errors="replace"))
+    try:
+        return operator.index(index)
+    except TypeError:
+        return _digest(index.tolist()) if hasattr(index, "tolist") else 0
+
+
+def plain(index: Any) -> Any:
+    """Return `index` with Python's integers for NumPy's, so that it can be stored anywhere."""
+    if isinstance(index, list):
+        return [plain(each) for each in index]
+    return int(index) if isinstance(index, np.integer) else index
