@@ -74,9 +74,9 @@ class ImagePipeline(NamedTuple):
 
     def decode(self, value: Any, seed: int = 0) -> NDArray[Any]:
         """Return one `(H, W, C)` result."""
-        result = _native_image.decode(self, self._prepare(value), seed)
+        result = _native_image.decode(self, source := self._prepare(value), seed)
         if result is None:
-            result = _native_image.decode(self, self._decode_foreign(value), seed)
+            result = _native_image.decode(self, self._decode_foreign(value, source), seed)
         if not isinstance(result, tuple):
             raise _error(value, result)
         owner, address, height, width = result
@@ -102,7 +102,7 @@ class ImagePipeline(NamedTuple):
                 continue
             # One by one, so that only one image is held at full size.
             try:
-                pixels = self._decode_foreign(values[i])
+                pixels = self._decode_foreign(values[i], inputs[i])
             except Exception as error:
                 errors[i] = error
                 continue
@@ -117,8 +117,7 @@ class ImagePipeline(NamedTuple):
         except FormatError as error:
             raise _error(value, str(error)) from error.__cause__
 
-    def _decode_foreign(self, value: Any) -> NDArray[np.uint8]:
-        source: Any = self._prepare(value)
+    def _decode_foreign(self, value: Any, source: Any) -> NDArray[np.uint8]:
         data = memoryview(Path(source).read_bytes() if isinstance(source, str) else source)
         try:
             return decode_foreign(data, self.channels, self.exif, self.max_pixels)

@@ -39,12 +39,14 @@ class _Download:
     """Copies a stream into the cache. Its thread refers to no reader, so dropping one ends it."""
 
     def __init__(self, source: RemoteStream, entry: Entry, part: io.FileIO) -> None:
-        self._source, self._entry, self._part = source, entry, part
+        self.source, self._entry, self._part = source, entry, part
         self._progress = threading.Condition()
         self._thread: threading.Thread | None = None
         self._available, self._has_ended = 0, False
         #: What the server did, as opposed to the disk.
         self.error: Exception | None = None
+        #: The block that the cache refused. `source` goes on after it.
+        self._refused = memoryview(b"")
 
     def start(self, version: Version) -> None:
         if version.size is not None and version.size <= BLOCK_BYTES:
@@ -60,12 +62,17 @@ class _Download:
             self._progress.wait_for(lambda: self._available > position or self._has_ended)
             return max(0, self._available - position)
 
+    def read_refused(self, view: memoryview, position: int) -> int:
+        block = self._refused[position - self._available :][: len(view)]
+        view[: len(block)] = block
+        return len(block)
+
     def join(self) -> None:
         if self._thread not in (None, threading.current_thread()):
             self._thread.join(1.0)
 
     def _run(self, version: Version) -> None:
-        written, is_finished = 0, False
+        written, count, is_finished = 0, 0, False
         view = memoryview(bytearray(min(version.size or BLOCK_BYTES, BLOCK_BYTES)))
         try:
             while count := self._fill(view):
@@ -78,17 +85,17 @@ class _Download:
                 is_finished = True
         except OSError as error:
             _warn_of(self._entry, error)
+            self._refused = view[:count]
         finally:
             if not is_finished:
                 self._entry.abandon()
             cache_store.unlock_and_close(self._part)
-            self._source.close()
             self._publish(written, has_ended=True)
 
     def _fill(self, view: memoryview) -> int:
         filled = 0
         try:
-            while self.error is None and (count := self._source.readinto(view[filled:])):
+            while self.error is None and (count := self.source.readinto(view[filled:])):
                 filled += count
         except Exception as error:
             self.error = error.with_traceback(None)
@@ -197,6 +204,7 @@ class CachedStream(LazyStream):
         if self._file is not None:
             if (count := self._read_copy(self._file, view)) is not None:
                 return count
+            self._direct = self._download.source if self._download else None
             self._release()
         direct = self._direct or self._go_direct()
         direct.seek(self._position)
@@ -204,18 +212,21 @@ class CachedStream(LazyStream):
 
     def _read_copy(self, file: io.FileIO, view: memoryview) -> int | None:
         """Return None if the copy stops short of the end."""
-        if self._download is None:
-            self._follow(file, self._position)
-        else:
-            view = view[: self._download.wait_for(self._position)]
+        download, position = self._download, self._position
+        if download is None:
+            self._follow(file, position)
+        wanted = view if download is None else view[: download.wait_for(position)]
         self._cancel.check()
-        if count := os.preadv(file.fileno(), [view], HEADER_BYTES + self._position):
+        if count := os.preadv(file.fileno(), [wanted], HEADER_BYTES + position):
             return count
-        if self._download is not None and self._download.error is not None:
-            raise self._download.error
+        if download is not None:
+            if count := download.read_refused(view, position):
+                return count
+            if download.error is not None:
+                raise download.error
         # The header of a finished file has its size, even if the server did not tell.
         version = read_header(file)
-        has_ended = version and version.size is not None and self._position >= version.size
+        has_ended = version and version.size is not None and position >= version.size
         return 0 if has_ended else None
 
     def _go_direct(self) -> RemoteStream:

@@ -30,7 +30,7 @@ class FilesystemClient(Client):
             view[: len(data)] = data
             return len(data)
 
-        def close() -> None:
+        def close(owner: object = filesystem) -> None:  # Some close their files when dropped.
             with suppress(Exception):
                 file.close()
 
