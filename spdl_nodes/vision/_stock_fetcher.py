@@ -135,7 +135,7 @@ class Fetcher:
             return False
         for kind, function in default_collate_fn_map.items():
             applies = issubclass(tuple, kind) or issubclass(levels.kind, kind)
-            if applies and not is_own(function, "torch"):
+            if applies and not is_own(function, "torch", "spdl_nodes"):
                 return False
         if levels.kind is torch.Tensor:
             return True
