@@ -1,0 +1,96 @@
+"""A user's graph, made into one rank's graph for training or for evaluation."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from spdl_nodes.dataloader.loader import DataLoader
+from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_synced, sharded
+from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.shard import Shard, Tail
+
+#: The rank and world size among the ranks that read different data.
+Placement = tuple[int, int]
+
+
+def graph_of(given: object) -> Node[Any] | None:
+    graph = given._node if isinstance(given, DataLoader) else given
+    return graph if isinstance(graph, Node) else None
+
+
+def placed(node: Node[Any], placement: Placement, tail: Tail = "pad") -> Node[Any]:
+    """Return a copy that is sharded once. A bare `.shard()` gets `placement` and `tail` too."""
+
+    def complete(each: Operation[Any]) -> Operation[Any]:
+        if isinstance(each, Shard):
+            if each._given is None and each._group is None:
+                each._given = placement
+            if each._tail == "pad":
+                each._tail = tail
+        return each
+
+    rank, world_size = placement
+    return sharded(node._as_operation()._rebuilt(complete), tail, rank=rank, world_size=world_size)
+
+
+def for_training(node: Node[Any], placement: Placement) -> Node[Any]:
+    """Return a graph that takes as many steps as those of the other ranks."""
+    node = placed(node, placement)
+    return node if placement[1] == 1 or has_equal_lengths(node) else node.sync_ranks()
+
+
+def shards(node: Node[Any]) -> list[Shard[Any]]:
+    return [each for each in node._as_operation()._walk() if isinstance(each, Shard)]
+
+
+def length(loader: Any) -> int | None:
+    try:
+        return len(loader)
+    except TypeError:
+        return None
+
+
+def steps(loader: Any) -> int | None:
+    """Return the length of an epoch, which for synced ranks is the shortest one's."""
+    synced = isinstance(loader, Node) and is_synced(loader)
+    return length_on(loader, -1) if synced else length(loader)
+
+
+def steps_or_raise(node: Node[Any]) -> int:
+    """For `__len__`, which tells of an unknown length by the graph's `TypeError`."""
+    return (len(node) and steps(node)) or 0
+
+
+def length_on(node: Node[Any], rank: int) -> int | None:
+    """Return another rank's length. No rank's is above that of rank 0, or below that of -1."""
+
+    def move(each: Operation[Any]) -> Operation[Any]:
+        if isinstance(each, Shard):
+            world_size = each._placement()[1]
+            each._given = rank % world_size, world_size
+        return each
+
+    return length(node._as_operation()._rebuilt(move))
+
+
+def steps_left(node: Node[Any]) -> int | None:
+    """Return what is left of a sized graph's epoch, if one global cursor is all of its place."""
+    cursor = node._driver.place().cursor
+    if cursor.keys() != {"index"} or len(shards(node)) != 1:
+        return None
+
+    def shorten(each: Operation[Any]) -> Operation[Any]:
+        if isinstance(each, Shard):
+            each.inputs = (each.input.skip(cursor["index"])._as_operation(),)
+        return each
+
+    return steps(node._as_operation()._rebuilt(shorten))
+
+
+def state_in_epoch(node: Node[Any], state: Mapping[str, Any], epoch: int) -> dict[str, Any]:
+    """Return the state at the start of a later `epoch`, which as a rule suits any world size."""
+    twin = copy.copy(node)
+    twin.load_state_dict(state)
+    twin.set_epoch(epoch)
+    return twin.state_dict()
