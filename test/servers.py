@@ -143,10 +143,11 @@ class Handler(BaseHTTPRequestHandler):
         count = length if count is None else min(count, length)
         if count:
             self.wfile.write(b"%x\r\n" % count if chunked else b"")
-            if isinstance(content, Path):
+            if isinstance(content, Path) and not isinstance(self.connection, ssl.SSLSocket):
                 with content.open("rb") as file:
                     self.connection.sendfile(file, start, count)
             else:
+                content = content.read_bytes() if isinstance(content, Path) else content
                 self.wfile.write(memoryview(content)[start : start + count])
             self.wfile.write(b"\r\n" if chunked else b"")
         if count < length:

@@ -5,7 +5,7 @@ import os
 import re
 import tarfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -176,8 +176,8 @@ class _Shard:
         os.replace(self._file.name, self.path)
 
     def discard(self) -> None:
-        for file in filter(None, (self._zipped, self._file)):
-            with suppress(OSError):  # A full disk fails the last flush too.
-                file.close()
+        with suppress(OSError), closing(self._file):  # A full disk fails the last flush too.
+            if self._zipped:
+                self._zipped.close()
         with suppress(FileNotFoundError):
             os.unlink(self._file.name)

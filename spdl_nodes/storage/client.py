@@ -137,7 +137,7 @@ def check_supported(url: str) -> None:
         import_module("fsspec").get_filesystem_class(scheme_of(url))
 
 
-_clients: dict[tuple[str, bytes], Client] = {}
+_clients: dict[tuple[str, bytes, float], Client] = {}
 _lock = threading.RLock()
 # A child must neither use nor finalise these: it shares their connections with its parent.
 _inherited: list[Client] = []
@@ -145,14 +145,14 @@ _inherited: list[Client] = []
 
 def client_for(url: str, storage: Storage, refused: Client | None = None) -> Client:
     """Return this process's client. If that is still `refused`, make a new one."""
-    key = kind, _ = kind_of(url), storage.client_key
+    key = kind, _, timeout = kind_of(url), storage.client_key, storage.retries.timeout
     if (client := _clients.get(key)) is not None and client is not refused:
         return client
     check_supported(url)
     with _lock:
         if (client := _clients.get(key)) is None or client is refused:
             make: type[Client] = import_module(f"spdl_nodes.storage.{kind}").CLIENT
-            client = _clients[key] = make(storage.client_options(), storage.retries.timeout)
+            client = _clients[key] = make(storage.client_options(), timeout)
             if len(_clients) > _MAX_CLIENTS:
                 del _clients[next(iter(_clients))]
         return client

@@ -21,6 +21,7 @@ from spdl_nodes.storage.errors import Failure, Transient, with_type
 from spdl_nodes.storage.urls import split_user
 
 _MAX_IDLE = 64
+_ENOUGH_BYTES = 1 << 17
 _MAX_DRAINED_BYTES = 1 << 16
 _NETWORK_ERRORS = (OSError, HTTPException)
 
@@ -93,25 +94,37 @@ class Response:
         self._raw, self._idle, self._cancel = raw, idle, cancel
         self._connection: Connection | None = connection
         self._left = raw.length
+        self._broken: str | None = None
 
     def readinto(self, view: memoryview) -> int:
-        """Receive once, so that nothing that came before a break is lost."""
+        """Give all that came before a break, and raise only at the next call."""
         if self._connection is None:
             return 0
+        # TLS gives 16 KiB at a time, which is too little for a trip through all the layers above.
+        is_secure = isinstance(self._connection.http, HTTPSConnection)
+        enough, count = min(len(view), _ENOUGH_BYTES if is_secure else 1), 0
         try:
-            if self._left is None:
-                data = self._raw.read1(min(len(view), 1 << 20))
-                view[: (count := len(data))] = data
-            else:
-                count = self._left and self._raw.fp.readinto1(view[: self._left])
-                self._left -= count
+            while count < enough and self._left != 0 and self._broken is None:
+                count += self._receive(view[count:])
         except _NETWORK_ERRORS as error:
-            raise Transient(with_type(error)) from None
+            self._broken = with_type(error)
         self._cancel.check()  # An interrupted socket looks as if it had ended.
-        if not count and self._left:
-            raise Transient(f"the connection was closed {self._left} bytes before the end")
-        if not count or self._left == 0:
-            self._release(reusable=True)
+        if self._broken is not None and not count:
+            raise Transient(self._broken)
+        if self._left == 0:
+            self.close()
+        return count
+
+    def _receive(self, view: memoryview) -> int:
+        if self._left is None:
+            data = self._raw.read1(min(len(view), _ENOUGH_BYTES))
+            view[: len(data)] = data
+            self._left = None if data else 0
+            return len(data)
+        count = self._raw.fp.readinto1(view[: self._left])
+        self._left -= count
+        if not count:
+            self._broken = f"the connection was closed {self._left} bytes before the end"
         return count
 
     def read(self, limit: int) -> bytes:
@@ -133,15 +146,12 @@ class Response:
         return b""
 
     def close(self) -> None:
-        self._release(reusable=self._left == 0)
-
-    def _release(self, reusable: bool) -> None:
         connection, self._connection = self._connection, None
         if connection is None:
             return
         self._cancel.interrupt_with(None)
         self._raw.close()
-        is_sound = reusable and not self._raw.will_close and not self._cancel.is_set
+        is_sound = self._left == 0 and not self._raw.will_close and not self._cancel.is_set
         if is_sound and len(self._idle) < _MAX_IDLE:
             self._idle.append(connection)
         else:

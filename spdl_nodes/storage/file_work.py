@@ -25,7 +25,7 @@ _HEX = re.compile("[0-9a-f]+")
 
 class Opener:
     def __init__(self, options: StorageOptions) -> None:
-        self._storage, self._has_options = Storage(**options), bool(options)
+        self._storage = Storage(**options)
 
     def open(self, file: Any) -> io.BufferedReader:
         stream = self._locate(file).open()
@@ -40,8 +40,7 @@ class Opener:
 
     def _locate(self, file: Any) -> Location:
         if isinstance(file, RemoteFile):
-            own = file.location
-            return Location(own._address, self._storage) if self._has_options else own
+            return file.location.using(self._storage)
         if not isinstance(file, str | os.PathLike):
             raise TypeError(
                 f"expected a path, a URL or a File, not {type(file).__name__}; "

@@ -37,7 +37,7 @@ def expand(paths: Paths, storage: Storage) -> list[Location]:
     found: list[Location] = []
     for path in paths:
         if isinstance(path, RemoteFile):
-            found.append(path.location)
+            found.append(path.location.using(storage))
         else:
             found += (Location(each, storage) for each in _expanded(address_of(path), storage))
     if not found:

@@ -47,6 +47,10 @@ class Location:
         """Return the location of a path that `walk` gave for this folder."""
         return Location(join(self._address, relative), self._storage)
 
+    def using(self, storage: Storage) -> "Location":
+        """Return this location with whichever options `storage` was given."""
+        return Location(self._address, storage.over(self._storage))
+
     def __repr__(self) -> str:
         return f"Location({self.name!r})"
 

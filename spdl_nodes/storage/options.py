@@ -1,5 +1,6 @@
 """The options that every reader takes."""
 
+import copy
 import hashlib
 import json
 import os
@@ -64,6 +65,7 @@ class Storage:
         if unknown := options.keys() - StorageOptions.__annotations__:
             known = ", ".join(StorageOptions.__annotations__)
             raise TypeError(f"unknown option {min(unknown)!r}; the options for storage are {known}")
+        self._named = {name for name, value in options.items() if value is not None}
         given = options.get("storage_options")
         self._given = given if callable(given) else _as_dict({} if given is None else given)
         self.retries = Retries.of(options.get("retries"))
@@ -79,7 +81,19 @@ class Storage:
         #: A cached file that was last checked before this is checked again.
         self.created_ns = time.time_ns()
         #: Equal for storages that can share a client. It survives pickling.
-        self.client_key = _client_key(self._given, self.retries.timeout)
+        self.client_key = _client_key(self._given)
+
+    def over(self, base: "Storage") -> "Storage":
+        """Return `base`, which listed a file, with the options that this one was given."""
+        merged = copy.copy(base) if self._named else base
+        if "storage_options" in self._named:
+            merged._given, merged.client_key = self._given, self.client_key
+        if "retries" in self._named:
+            merged.retries = self.retries
+        if "cache_dir" in self._named:
+            merged.cache_dir, merged.cache_bytes = self.cache_dir, self.cache_bytes
+            merged.created_ns = self.created_ns
+        return merged
 
     @property
     def is_renewable(self) -> bool:
@@ -98,14 +112,14 @@ def _as_dict(options: Any) -> dict[str, Any]:
     return dict(options)
 
 
-def _client_key(options: Any, timeout: float) -> bytes:
+def _client_key(options: Any) -> bytes:
     variables = {
         name: value
         for name, value in os.environ.items()
         if name.startswith(_CLIENT_VARIABLES) or name.lower().endswith("_proxy")
     }
     try:
-        text = json.dumps([options, timeout, variables], sort_keys=True)
+        text = json.dumps([options, variables], sort_keys=True)
     except (TypeError, ValueError):  # Functions and objects cannot be compared.
         return os.urandom(16)
     return hashlib.sha256(text.encode()).digest()[:16]

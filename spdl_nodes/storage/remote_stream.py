@@ -122,7 +122,7 @@ class RemoteStream(LazyStream):
         return attempt(self._connect, self._url, self._storage, self._cancel).version
 
     def _read(self, view: memoryview) -> int:
-        size = self._found and self._found.size
+        size = self._found.size if self._found else None
         if size is not None and self._position >= size:
             return 0
         # Each read has its own count of retries, so only failures in a row add up.

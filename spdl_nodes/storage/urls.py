@@ -79,7 +79,10 @@ def redact(url: str) -> str:
 
 def unsigned(url: str) -> str:
     """Return what stays the same when `url` is signed anew. It may still hold other secrets."""
-    base, query = split_query(split_user(url)[0])
+    url, user = split_user(url)
+    base, query = split_query(url)
+    if user:  # It can decide which file that is, as Azure's container does.
+        base = base.replace("://", f"://{user.partition(':')[0]}@", 1)
     pairs = [(pair.partition("=")[0].lower(), pair) for pair in query[1:].split("&")]
     for markers, added in _SIGNATURES:
         if markers <= {name for name, _ in pairs}:

@@ -111,7 +111,8 @@ class WebClient(Client):
             raise Failure("it is no index page; name the files, as in shard-{000..099}.tar")
         here = urlsplit(response.url)
         base = _unquoted(here.path).rpartition("/")[0] + "/"
-        files, folders = set(), set()
+        files: set[str] = set()
+        folders: set[str] = set()
         for href, _ in Html.of(read_page(response)).links:
             try:
                 link = urlsplit(urljoin(response.url, href))

@@ -66,7 +66,10 @@ def test_a_new_signature_finds_the_same_copy_and_another_query_does_not(server, 
     assert len(kept(tmp_path)) == 1
     for query in ("part=2&X-Amz-Signature=1", "st=1", "st=2"):
         locate(server, f"a.bin?{query}", cache_dir=tmp_path).read()
-    assert len(kept(tmp_path)) == 4
+    for user in ("one:pw", "one:new", "two:pw"):
+        url = server.url.replace("//", f"//{user}@") + "/a.bin"
+        Location(url, Storage(cache_dir=tmp_path)).read()
+    assert len(kept(tmp_path)) == 6
 
 
 def test_a_copy_serves_when_the_server_is_down_but_not_when_it_says_no(server, tmp_path, caplog):

@@ -66,6 +66,14 @@ def test_they_keep_a_graph_indexed_and_resumable_on_every_backend(server, tmp_pa
     check(node, backends=("thread", "process"))
 
 
+def test_a_listed_file_keeps_its_credentials_and_takes_a_later_cache(tmp_path):
+    with serve({"a": DATA}) as server:
+        server.check = lambda request: None if "key" in request.headers else Fault(403)
+        listed = sn.list_files(server.url, storage_options={"headers": {"Key": "1"}})
+        node = listed.read_files(cache_dir=tmp_path)
+        assert list(node) == list(node) == [DATA] and len(server.gets("a")) == 1
+
+
 @pytest.mark.parametrize("method", ["read_files", "open_files"])
 def test_a_failed_download_can_be_skipped(server, method):
     server.fail("c", Fault(503), Fault(503))
