@@ -6,6 +6,7 @@ The server is a process of its own on the same cores, and counts towards CPU tim
 import socket
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from benchmarks.jobs import images, shards
 
 DELAY_SECONDS = 0.03
+SERVERS = []
 
 job = replace(shards.job, title=f"{shards.job.title} over HTTP, 30 ms a request", loaders={})
 job.loader("spdl_nodes-folder", imports=shards.OURS)(images.ours)
@@ -34,10 +36,12 @@ class SlowToAnswer(SimpleHTTPRequestHandler):
 
 
 def served(folder):
-    """Return the URL of a new server. The harness ends it with the measuring process."""
+    """Return the URL of a new server. It ends with this process, which holds its stdin."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", __name__, str(folder), str(listener.fileno())]
-        subprocess.Popen(command, pass_fds=[listener.fileno()])
+        SERVERS.append(
+            subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        )
         return f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
@@ -57,4 +61,5 @@ if __name__ == "__main__":
     handler = partial(SlowToAnswer, directory=sys.argv[1])
     server = ThreadingHTTPServer(("127.0.0.1", 0), handler, bind_and_activate=False)
     server.socket = socket.socket(fileno=int(sys.argv[2]))
-    server.serve_forever()
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    sys.stdin.read()

@@ -67,8 +67,8 @@ def image_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]
                 samples.labels.append(label)
     if not samples:
         raise FileNotFoundError(
-            f"found no images in the sub-folders of {folder.name!r}. image_folder expects one folder "
-            "for each class, like cat/1.jpg; for images without classes, use "
+            f"found no images in the sub-folders of {folder.name!r}. image_folder expects one "
+            "folder for each class, like cat/1.jpg; for images without classes, use "
             "sn.list_files(root).map(lambda file: {'image': file})."
         )
     return ImageFolder(samples, list(classes))

@@ -1,5 +1,6 @@
 """A file that is being streamed, as a format sees it."""
 
+import io
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -8,6 +9,16 @@ from typing import IO
 
 from spdl_nodes.io._compression import Decompressed, Readable
 from spdl_nodes.storage import Location, Stream
+
+
+class _Direct:
+    """Receives into the bytes that it returns, where a raw stream's `read` would copy them."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._read = io.BufferedReader(stream).read1
+
+    def read(self, size: int, /) -> bytes:
+        return self._read(size)
 
 
 class OpenedFile:
@@ -28,9 +39,9 @@ class OpenedFile:
     def at(self, offset: int) -> Readable:
         """Return the uncompressed bytes from `offset` on. A compressed file is read up to there."""
         if offset and self.known is not None and not self.known[1]:
-            return self._open(offset)
+            return _Direct(self._open(offset))
         stream = self._open(0)
-        file = Decompressed(stream, self._detect)
+        file = Decompressed(_Direct(stream), self._detect)
         self.known = stream.version, file.compression is not None
         file.skip(offset)
         return file
