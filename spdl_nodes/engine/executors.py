@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
 from queue import SimpleQueue
-from time import monotonic, perf_counter
+from time import monotonic, perf_counter, sleep
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from spdl_nodes.engine import pickling, shipment
@@ -24,6 +24,43 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _EXIT_SECONDS = 5  # Idle workers end at once. Only an abandoned one takes this long.
+# A larger function is sent only once a worker has said that it lacks it.
+_SENT_WITH_EACH_TASK = 1 << 16
+_LACKS_TASK = b""
+# Dask spends some 10 ms on each task, in the client, the scheduler and the worker.
+_DASK_CHUNK_SECONDS = 0.2
+_WATCH_SECONDS = 0.25
+
+
+def is_dask(executor: object) -> bool:
+    return type(executor).__module__ == "distributed.cfexecutor"
+
+
+class _ClientWatch:
+    """A Dask client that is closed leaves its executor's futures pending. This cancels them."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._pending: set[Future[Any]] = set()
+        self._lock, self._watching = threading.Lock(), False
+
+    def add(self, future: Future[Any]) -> None:
+        with self._lock:
+            self._pending.add(future)
+            idle, self._watching = not self._watching, True
+        future.add_done_callback(self._pending.discard)
+        if idle:
+            threading.Thread(target=self._watch, name="spdl_nodes dask", daemon=True).start()
+
+    def _watch(self) -> None:
+        while True:
+            sleep(_WATCH_SECONDS)  # The client tells nobody that it has closed.
+            for future in self._pending.copy() if self._client.status == "closed" else ():
+                future.cancel()
+            with self._lock:
+                if not self._pending:
+                    self._watching = False
+                    return
 
 
 class ExecutorBackend:
@@ -32,6 +69,11 @@ class ExecutorBackend:
     def __init__(self, executor: Executor, workers: int) -> None:
         self._executor, self._gate = executor, Gate(workers)
         self._holding: dict[Job, None] = {}
+        #: How long a task must be for this executor's own costs not to matter.
+        self.chunk_seconds = _DASK_CHUNK_SECONDS if is_dask(executor) else 0.0
+        # Else Dask would pickle and hash each task several times, to find equal ones.
+        self._options = {"pure": False} if is_dask(executor) else {}
+        self._watch = _ClientWatch(vars(executor)["_client"]) if is_dask(executor) else None
 
     def start(self) -> None:
         """The executor starts its own workers."""
@@ -55,7 +97,15 @@ class ExecutorBackend:
                 job = self._gate.leave()
 
     def _dispatch(self, job: Job) -> None:
-        self._executor.submit(_Call(job)).add_done_callback(partial(self._done, job))
+        job.seconds = max(job.seconds, 4 * self.chunk_seconds)
+        self._send(_Call(job, whole=False))
+
+    def _send(self, call: "_Call") -> None:
+        function: Any = call
+        future = self._executor.submit(function, **self._options)
+        if self._watch is not None:
+            self._watch.add(future)
+        future.add_done_callback(partial(self._done, call.job))
 
     def _done(self, job: Job, future: Future[Any]) -> None:
         if future.cancelled():  # By a shutdown, which holds the lock that `submit` would need.
@@ -67,6 +117,9 @@ class ExecutorBackend:
             return
         try:
             result = future.result()
+            if isinstance(result, bytes) and result == _LACKS_TASK:
+                self._send(_Call(job, whole=True))
+                return
             job.finish(shipment.read_reply(result) if isinstance(result, bytes) else result)
         except BaseException as error:
             job.finish(error)
@@ -80,18 +133,29 @@ class ExecutorBackend:
 class _Call:
     """Runs a job as it is, or, if the executor pickles it, with our own pickling both ways."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, job: Job, whole: bool) -> None:
+        self.job, self._whole = job, whole
 
     def __call__(self) -> Outcome:
-        return Outcome([]) if self._job.cancelled else Worker().run(self._job)
+        return Outcome([]) if self.job.cancelled else Worker().run(self.job)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        job = self._job
+        job = self.job
         job.started = perf_counter()
         token, task = shipment.once(job.task, shipment.as_bytes)
-        arguments = (token, task, pickling.dumps(job.keys), job.seconds, uuid.uuid4().hex)
-        return partial, (shipment.run_packed, *arguments)
+        arguments = (pickling.dumps(job.keys), job.seconds, uuid.uuid4().hex)
+        if self._whole or len(task) <= _SENT_WITH_EACH_TASK:
+            return partial, (shipment.run_packed, token, task, *arguments)
+        return partial, (_run_if_known, token, *arguments)
+
+
+def _run_if_known(token: str, keys: bytes, seconds: float, nonce: str) -> bytes:
+    if (task := shipment._unpacked.get(token)) is None:
+        return _LACKS_TASK
+    try:
+        return pickling.dumps(task(pickling.loads_from_parent(keys), seconds), for_parent=True)
+    except BaseException as error:
+        return pickling.dumps(error, for_parent=True)
 
 
 class _PriorityQueue:

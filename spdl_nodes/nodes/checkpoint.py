@@ -39,6 +39,9 @@ class Checkpoint:
                 "Checkpoint takes a node, or another object with state_dict() and "
                 f"load_state_dict(), got {describe(node)}"
             )
+        # An sn.DataLoader over a graph has that graph's state.
+        if not isinstance(node, Node) and isinstance(inner := getattr(node, "_node", None), Node):
+            node = inner
         self._node, self._strict = node, strict
         if group is None and isinstance(node, Node):
             group = data_group(node._as_operation())

@@ -94,7 +94,7 @@ class Combining(Rearranging[T]):
             parts = [None if c is None else self._input_cursors(c)[number] for c in cursors]
             passes = [
                 None if part is None else old[number][1]
-                for part, old in zip(parts, saved, strict=True)
+                for part, old in builtins.zip(parts, saved, strict=True)
             ]
             first, cursor = handover.earliest_pass(node, passes, parts)
             if any(each and each > first for each in passes):

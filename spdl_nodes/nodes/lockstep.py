@@ -33,10 +33,10 @@ _MESSAGE_LENGTH = 2000
 class _Say(IntEnum):
     """The numbers in a round. Each rank gets the maximum, so a minimum is sent negated."""
 
-    FEWEST_READY = 0
+    ENDED = 0
     FAILED_RANK = 1
     LEFT_RANK = 2
-    LEFT_AT = 3
+    LEFT_LOOP = 3
     AT = 4
     LOWEST_AT = 5
     DATA = 6
@@ -58,6 +58,7 @@ class _Channel:
         self._gloo = dist.ProcessGroupGloo(self.store, self.rank, self.size, _timeout_of(group))
         self._options = dist.AllreduceOptions()
         self._options.reduceOp = dist.ReduceOp.MAX  # type: ignore[assignment]
+        self.rounds = 0
         self._unanswered: list[Any] = []
         self._lock = threading.RLock()
 
@@ -83,6 +84,7 @@ class _Channel:
         for place, number in said.items():
             numbers[place] = number
         tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
+        self.rounds += 1
         return tensor, self._gloo.allreduce([tensor], self._options)
 
 
@@ -102,8 +104,10 @@ class Lockstep:
     def __init__(self, graph: Operation[Any], group: Any, epoch: int) -> None:
         self._group, self._epoch = group, epoch
         self._channel: _Channel | None = None
-        self._loop = make_key(epoch, *(n._kind for n in graph._walk() if not n._transparent))
+        self._subject = make_key(epoch, *(n._kind for n in graph._walk() if not n._transparent))
         self._data = _shared_input(graph, dist.get_world_size(group))
+        #: The channel's count of rounds at this loop's first, which names it on all ranks.
+        self._number = 0
         self._steps = 0
         #: The other ranks expect another round of this one.
         self._expected = False
@@ -125,18 +129,14 @@ class Lockstep:
         return Lockstep(graph, dist.group.WORLD if group is None else group, epoch)
 
     def run(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        """Give items for as long as every rank has one. One round covers all that are ready."""
+        """Give items for as long as every rank has one."""
         for chunk in chunks:
-            while chunk:
-                if not (count := self._agree(len(chunk))):
+            for offset in range(len(chunk)):
+                if not self._agree(ended=False):
                     return
-                whole = count == len(chunk)
-                yield chunk if whole else chunk[:count]
-                if whole:
-                    break
-                chunk = chunk[count:]
+                yield chunk[offset : offset + 1]
             del chunk
-        self._agree(0)
+        self._agree(ended=True)
 
     def fail(self, error: Exception) -> None:
         """Tell the others of this rank's error, in place of its next round."""
@@ -153,19 +153,20 @@ class Lockstep:
         expected, self._expected = self._expected, False
         if expected and self._channel is not None and self._channel.pid == os.getpid():
             with suppress(RuntimeError):
-                self._channel.tell({_Say.LEFT_RANK: self._channel.rank, _Say.LEFT_AT: self._at()})
+                self._channel.tell(
+                    {_Say.LEFT_RANK: self._channel.rank, _Say.LEFT_LOOP: self._number}
+                )
 
-    def _agree(self, ready: int) -> int:
+    def _agree(self, ended: bool) -> bool:
         self._broken = True
         at, data = self._at(), self._data
-        said = {_Say.FEWEST_READY: -ready, _Say.AT: at, _Say.LOWEST_AT: -at}
+        said = {_Say.ENDED: int(ended), _Say.AT: at, _Say.LOWEST_AT: -at}
         heard = self._round({**said, _Say.DATA: data, _Say.LOWEST_DATA: -data})
         if problem := self._problem(heard):
             raise RuntimeError(f"sync_ranks, {self._place()}: {problem}")
-        count = -heard[_Say.FEWEST_READY]
-        self._steps += count
-        self._expected, self._broken = count > 0, False
-        return count
+        self._steps += 1
+        self._expected, self._broken = not heard[_Say.ENDED], False
+        return self._expected
 
     def _round(self, said: dict[_Say, int]) -> list[int]:
         self._expected = False
@@ -173,9 +174,10 @@ class Lockstep:
             channel = self._connect()
             while True:
                 heard = channel.ask(said)
-                if heard[_Say.LEFT_AT] in (_UNSAID, self._at()):
+                if heard[_Say.LEFT_LOOP] in (_UNSAID, self._number):
+                    self._number = self._number or channel.rounds
                     return heard
-                # A rank has left some other loop, which this one had left earlier or never began.
+                # A rank has left some other loop, which this rank leaves at another time.
         except RuntimeError as error:
             raise RuntimeError(
                 f"sync_ranks, {self._place()}: another rank has died, or did not come within the "
@@ -210,7 +212,7 @@ class Lockstep:
         return self._channel
 
     def _at(self) -> int:
-        return (self._loop + self._steps) % -_UNSAID
+        return (self._subject + self._steps) % -_UNSAID
 
     def _place(self) -> str:
         return f"in epoch {self._epoch}, {self._steps} steps into the loop"

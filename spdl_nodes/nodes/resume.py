@@ -9,7 +9,7 @@ from spdl_nodes.engine.chunk import Cursor
 from spdl_nodes.engine.errors import StateMismatch
 from spdl_nodes.nodes import rank_states, state
 from spdl_nodes.nodes.handover import Handover, Resumed
-from spdl_nodes.nodes.ranks import find_placement
+from spdl_nodes.nodes.ranks import ALONE, find_placement
 from spdl_nodes.nodes.state import Identity, Place, Tie
 
 if TYPE_CHECKING:
@@ -29,11 +29,14 @@ def resume(
 ) -> Resumption:
     """`placement` is this process's, among the ranks that a list of states would be from."""
     identity = graph._identify()
-    states, own = _states(saved, placement or graph._placement())
+    dealt = None if _is_split_by_hand(graph) else graph._placement()
+    states, own = _states(saved, placement or dealt)
     state.check_format(states[0])
     weights = {} if strict else _former_weights(graph, states[0]["fingerprint"])
     if own is not None:
         place = state.read(own, _fingerprint(graph, own, weights))
+        if strict and place.cursor and own is not saved and _is_split_by_hand(graph):
+            _require_same_ranks(len(states), (placement or find_placement())[1])
         if not state.misfit(own, identity):
             if not weights:
                 return Resumption(place)
@@ -53,8 +56,22 @@ def _states(saved: Any, placement: tuple[int, int] | None) -> tuple[list[Any], A
     rank, world_size = placement or find_placement()
     if len(saved) == world_size:
         return list(saved), saved[rank]
-    texts = {id(each): repr(each) for each in saved}  # A foreign state may not compare.
-    return list(saved), saved[0] if len(set(texts.values())) == 1 else None
+    distinct = {id(each): each for each in saved}.values()
+    texts = {repr(each) for each in distinct}  # A foreign state may not compare.
+    return list(saved), saved[0] if len(texts) == 1 else None
+
+
+def _is_split_by_hand(graph: Operation[Any]) -> bool:
+    """Whether each rank may have other data, though the graph does not deal it."""
+    return graph._placement() is None or (graph._placement() == ALONE and find_placement() != ALONE)
+
+
+def _require_same_ranks(saved_by: int, world_size: int) -> None:
+    if saved_by != world_size:
+        raise StateMismatch(
+            f"the states are from {saved_by} ranks, there are {world_size} now, and the graph does "
+            "not shard its data. If all ranks read the same items, load them with strict=False."
+        )
 
 
 def _former_weights(graph: Operation[Any], fingerprint: list[str]) -> dict[int, list[float]]:

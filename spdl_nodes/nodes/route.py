@@ -114,7 +114,9 @@ class Route(Operation[T]):
 
     def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
         handover.repeats(sum(saved_under(self._key, cursors)), self)
-        return self.input._hand_over(handover, cursors)
+        cursor, key = self.input._hand_over(handover, cursors), f"{self._key}.failures"
+        counts = next(saved_under(key, cursors), None)
+        return cursor if counts is None else {**cursor, key: counts}
 
     def _may_give(self, position: int) -> bool:
         return True  # A branch may have given it a new position.

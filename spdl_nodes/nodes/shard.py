@@ -176,7 +176,7 @@ class Shard(Rearranging[T]):
             return self._from_frontier(handover, cursors, nexts, bool(layers))
         # Entry i of a layer is the first place that was not taken, of those equal to i modulo
         # the layer's length.
-        shift = min(nexts) - nexts.index(min(nexts))
+        shift = max(saved_under("index", cursors), default=0)
         layers.add(tuple(min(nexts[(i - shift) % old], total) for i in range(old)))
         start = min(*nexts, total) // handover.identity.world_size * handover.identity.world_size
         done = [list(layer) for layer in sorted(layers) if max(layer) > start]
@@ -190,8 +190,9 @@ class Shard(Rearranging[T]):
             advice = "All ranks must change the mix at one place, so load all their states. "
             handover.refuse(self, advice)
         frontier, old = min(nexts), len(cursors)
-        behind, total = cursors[nexts.index(frontier)] or {}, self.input._size()
-        beyond = (range(frontier + (n - frontier) % old, min(n, total), old) for n in nexts)
+        last, total = nexts.index(frontier), self.input._size()
+        behind = cursors[last] or {}
+        beyond = (range(frontier + (rank - last) % old, min(n, total), old) for rank, n in enumerate(nexts))
         handover.repeats(sum(map(len, beyond)), self)
         if had_gaps:
             handover.cannot_count("the run had not yet caught up with an earlier change of ranks")

@@ -29,6 +29,8 @@ from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, Rearranging, read_inline
+from spdl_nodes.nodes.ranks import find_placement
+from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
 
@@ -119,8 +121,8 @@ def _fits_int64(numbers: range) -> bool:
 def _splits_itself(stream: Any) -> bool:
     if not isinstance(stream, DataLoader):
         return isinstance(stream, DistributedSampler)
-    if isinstance(stream.dataset, Node):
-        return stream.dataset._as_operation()._is_sharded()
+    if isinstance(graph := getattr(stream, "_node", stream.dataset), Node):  # Ours has `_node`.
+        return graph._as_operation()._is_sharded()
     return _splits_itself(getattr(stream.batch_sampler, "sampler", stream.sampler))
 
 
@@ -145,6 +147,12 @@ class StreamSource(Operation[T]):
 
     def _label(self) -> str:
         return f"source({getattr(self._source, '__name__', type(self._source).__name__)})"
+
+    def _placement(self) -> tuple[int, int] | None:
+        return find_placement() if self._splits else None
+
+    def _tie(self) -> Tie:
+        return self._tied_to(Tie.WORLD_SIZE)
 
     def _runs_ahead(self) -> bool:
         return False

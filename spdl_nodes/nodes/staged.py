@@ -53,7 +53,11 @@ class Staged(Operation[T]):
     def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
         early = saved_under(f"{self._key}.delivered", cursors)
         handover.repeats(sum(stop - start for each in early for start, stop in each), self)
-        return self.input._hand_over(handover, cursors)
+        cursor, key = self.input._hand_over(handover, cursors), f"{self._key}.failures"
+        if tallies := list(saved_under(key, cursors)):  # Each rank goes on as the average old one.
+            failed, seen = map(sum, zip(*tallies, strict=True))
+            cursor[key] = [failed // len(tallies), -(-seen // len(tallies))]
+        return cursor
 
     def _label(self) -> str:
         settings, default = self._settings, Settings()
