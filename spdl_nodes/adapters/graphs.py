@@ -28,6 +28,7 @@ def placed(node: Node[Any], placement: Placement, tail: Tail = "pad") -> Node[An
                 each._given = placement
             if each._tail == "pad":
                 each._tail = tail
+            each._for_training &= tail == "pad"
         return each
 
     rank, world_size = placement
@@ -59,7 +60,7 @@ def steps(loader: Any) -> int | None:
 
 def steps_or_raise(node: Node[Any]) -> int:
     """For `__len__`, which tells of an unknown length by the graph's `TypeError`."""
-    return (len(node) and steps(node)) or 0
+    return len(node) if (count := steps(node)) is None else count
 
 
 def length_on(node: Node[Any], rank: int) -> int | None:

@@ -1,9 +1,10 @@
 """`sn.DataLoader` inside accelerate's wrapper, in place of the stock loader that it builds."""
 
-import copy
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from typing import Any
 
+import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderAdapter, DataLoaderDispatcher
 from torch.utils.data import DistributedSampler
@@ -11,7 +12,9 @@ from torch.utils.data import DistributedSampler
 from spdl_nodes.adapters.place import gathered, own_part
 from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.engine.errors import StateMismatch, whole_number
-from spdl_nodes.nodes.rank_states import is_packed, unpack
+from spdl_nodes.nodes.rank_states import unpack
+
+VERSION = 1
 
 # What accelerate changes to give each rank its share.
 _SHARED_OUT = ("dataset", "sampler", "batch_sampler", "batch_size", "drop_last")
@@ -33,8 +36,10 @@ class PreparedDataLoader:
         if not issubclass(type(wrapper), DataLoaderAdapter):
             raise NotImplementedError("sn.hf does not support sn.DataLoader on XLA; use a graph")
         self.dataset, self.batch_size = loader.dataset, loader.batch_size
-        self.loader = copy.copy(loader)
-        vars(self.loader).update({name: getattr(wrapper, name) for name in _SHARED_OUT})
+        # A copy, since a subclass's constructor may take anything.
+        shared_out = {name: getattr(wrapper, name) for name in _SHARED_OUT}
+        self.loader = object.__new__(type(loader))
+        self.loader.__setstate__({**loader.__getstate__(), **shared_out})
         wrapper.base_dataloader, wrapper.use_stateful_dataloader = self.loader, False
 
         # The wrapper calls this before each fetch. It is one step ahead, and if rank 0 fetches for
@@ -45,11 +50,13 @@ class PreparedDataLoader:
         if issubclass(type(wrapper), DataLoaderDispatcher):
             whole = wrapper.split_batches or wrapper.submesh_tp
             self._first_step = 1 if whole else accelerator.num_processes
+        self._is_dispatched_to = bool(self._first_step and accelerator.process_index)
 
         #: The number of the current epoch, from 0.
         self.epoch = 0
-        self.end_of_dataloader = False
+        self.end_of_dataloader = self._begun = False
         self._state: dict[str, Any] | None = None
+        #: The next loop takes the next epoch; a state was just loaded; `set_epoch` was just called.
         self._moves_on = self._loaded = self._named = False
 
     def __len__(self) -> int:
@@ -57,16 +64,20 @@ class PreparedDataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         if self._moves_on:
-            self.epoch, self.end_of_dataloader = self.epoch + 1, False
-        self._moves_on, self._loaded, self._named, self._state = True, False, False, None
+            self._go_to(self.epoch + 1)
+        resumes, self._begun = self._begun, True
+        self._moves_on, self._loaded, self._named = True, False, False
         if self.end_of_dataloader:
             return
         self._wrapper.iteration = self.epoch
         self.loader.set_epoch(self.epoch)
         self._states.clear()
-        behind = self._first_step
+        batches, behind = iter(self._wrapper), self._first_step
         try:
-            for batch in self._wrapper:
+            # A rank that only receives batches starts its loader anew, which draws a seed again.
+            with torch.random.fork_rng([], enabled=resumes and self._is_dispatched_to):
+                first = list(islice(batches, 1))
+            for batch in chain((first.pop() for _ in range(len(first))), batches):
                 self.end_of_dataloader = self._wrapper.end_of_dataloader
                 is_ahead = len(self._states) > behind and not self.end_of_dataloader
                 self._state, behind = self._states[behind] if is_ahead else None, 0
@@ -77,9 +88,8 @@ class PreparedDataLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`, unless a state that was just loaded is in it."""
-        if not self._loaded or whole_number("epoch", epoch) != self.epoch:
-            self.loader.set_epoch(epoch)
-            self.epoch, self.end_of_dataloader, self._state = epoch, False, None
+        if whole_number("epoch", epoch) != self.epoch or not self._loaded:
+            self._go_to(epoch)
         self._moves_on, self._named = False, True
 
     def state_dict(self) -> dict[str, Any]:
@@ -87,25 +97,37 @@ class PreparedDataLoader:
         return gathered(self, self.own_state())
 
     def own_state(self) -> Mapping[str, Any]:
-        state = self._state or self.loader.state_dict()
-        return {"epoch": self.epoch, "finished": self.end_of_dataloader, "loader": state}
+        return {
+            "version": VERSION,
+            "epoch": self.epoch,
+            "begun": self._begun,
+            "finished": self.end_of_dataloader,
+            "loader": self._state or self.loader.state_dict(),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        first = unpack(state)[0]
+        if "loader" not in first or first.get("version") != VERSION:
+            raise StateMismatch(
+                "the state is not that of an sn.DataLoader under sn.hf, or is from a later release "
+                "of spdl_nodes; prepare the same loaders in the same order"
+            )
         try:
-            own = own_part(state)
+            self.loader.load_state_dict(own_part(state)["loader"])
         except StateMismatch:
-            if not is_packed(state) or not (own := unpack(state)[0]).get("finished"):
+            if first["begun"] and not first["finished"]:  # Between epochs, nothing can be lost.
                 raise
-            # Between epochs, nothing is lost on another number of ranks.
-        else:
-            if "loader" not in own:
-                raise StateMismatch("the state is not from an sn.DataLoader under sn.hf")
-            self.loader.load_state_dict(own["loader"])
-            self.loader._history.continuation = None  # The checkpoint has the global generators.
-        self._named = self._named and self.epoch == own["epoch"]
-        self.epoch, self.end_of_dataloader, self._state = own["epoch"], own["finished"], None
-        self._loaded, self._moves_on = True, own["finished"] and not self._named
+        self.loader._history.continuation = None  # The checkpoint has the global generators.
+        self._named = self._named and self.epoch == first["epoch"]
+        self.epoch, self._begun, self._state = first["epoch"], first["begun"], None
+        self.end_of_dataloader = first["finished"]
+        self._loaded, self._moves_on = True, first["finished"] and not self._named
 
     def close(self) -> None:
         """Stop the workers. A new loop starts them again."""
         self.loader.close()
+
+    def _go_to(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+        self.epoch, self._state = epoch, None
+        self.end_of_dataloader = self._begun = False

@@ -1,6 +1,6 @@
 """The iterable that Lightning validates, tests or predicts on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -28,6 +28,8 @@ class EvaluationFeed:
                 "weights they would wait for each other for ever. Add .shard(tail='mask'), which "
                 "gives (batch, valid), or .shard(), which repeats a few samples."
             )
+        if trainer is not None and placement[1] > 1 and "reduce" not in vars(trainer.strategy):
+            vars(trainer.strategy)["reduce"] = _FractionalMean(trainer.strategy.reduce)
         # Lightning skips the hooks on a rank without batches, and logged metrics wait for it.
         self._may_be_empty = name != "predict" and not equal and placement[1] > 1
         if self._may_be_empty and longest is not None:
@@ -59,6 +61,27 @@ class EvaluationFeed:
             f"the {self._name} graph has too few samples to give each of {ranks} ranks a batch. "
             "Use fewer devices, or .shard(tail='mask'), which pads and gives (batch, valid)."
         )
+
+
+class _FractionalMean:
+    """A strategy's `reduce`, except that the mean of whole numbers is not rounded down.
+
+    `self.log(sync_dist=True)` divides by the ranks' mean count of samples, which Lightning keeps as
+    an integer. With 3, 2 and 2 samples it would divide by 2, and report an accuracy of 1.17.
+    """
+
+    def __init__(self, reduce: Callable[..., Any]) -> None:
+        self._reduce = reduce
+
+    def __call__(self, tensor: Any, group: Any = None, reduce_op: Any = "mean") -> Any:
+        is_count = isinstance(tensor, torch.Tensor) and tensor.dtype == torch.int64
+        if is_count and not tensor.dim() and reduce_op in ("mean", "avg"):
+            tensor = tensor.float()
+        return self._reduce(tensor, group=group, reduce_op=reduce_op)
+
+    def __eq__(self, other: object) -> bool:
+        """Lightning refuses a metric that is logged again with another function."""
+        return other is self or other == self._reduce
 
 
 def _is_evaluating(trainer: pl.Trainer) -> bool:

@@ -59,7 +59,10 @@ class NodeDataModule(pl.LightningDataModule):
 
     def __getstate__(self) -> dict[str, Any]:
         """Spawned ranks get the graphs, and nothing that is running."""
-        return {**vars(self), "_training": None, "_evaluations": WeakSet()}
+        return {**vars(self), "_training": None, "_evaluations": None}
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        vars(self).update(attributes, _evaluations=WeakSet())
 
     def train_dataloader(self) -> TrainingFeed:
         feed, trainer = self._current_feed(), self.trainer
