@@ -57,10 +57,11 @@ void add_integers(Bytes varints, std::string& numbers) {
       std::count_if(varints.begin(), varints.end(), [](uint8_t b) { return b < 128; });
   size_t at = numbers.size();
   numbers.resize(at + 8 * count);
-  for (; !varints.empty(); at += 8) {
+  for (; at < numbers.size(); at += 8) {
     const uint64_t value = take_varint(varints);
     std::memcpy(&numbers[at], &value, 8);
   }
+  if (!varints.empty()) fail_damaged();
 }
 
 // Numbers come packed, or one a field.

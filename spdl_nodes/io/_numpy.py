@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype
+from numpy.lib.format import MAGIC_PREFIX, descr_to_dtype
 from numpy.typing import NDArray
 
 from spdl_nodes.io import _native_formats as native
@@ -18,9 +18,23 @@ from spdl_nodes.io._zip import END, START, decode_names, read_directory, unpack_
 _ENTRY = struct.Struct("7q")
 
 
+def _check_type(descr: Any, shape: Any = ()) -> None:
+    """Let through only what NumPy writes: it divides by zero, and crashes, on "M8[s/0]"."""
+    if not all(isinstance(n, int) for n in (shape if isinstance(shape, tuple | list) else [shape])):
+        raise ValueError("a shape must hold integers")
+    if isinstance(descr, tuple):
+        _check_type(*descr)
+    elif isinstance(descr, list):
+        for _name, *field in descr:
+            _check_type(*field)
+    elif "/" in descr:
+        raise ValueError("a time unit cannot be a fraction")
+
+
 def _parse_dtype(descr: str) -> np.dtype[Any]:
     try:
-        dtype: np.dtype[Any] = descr_to_dtype(ast.literal_eval(descr))
+        _check_type(literal := ast.literal_eval(descr))
+        dtype: np.dtype[Any] = descr_to_dtype(literal)
         if dtype.shape:
             raise ValueError("only a field can have a shape")
     except (ValueError, TypeError, SyntaxError, IndexError, OverflowError) as error:
@@ -72,7 +86,7 @@ def load_npy(buffer: Any) -> NDArray[Any]:
         ) from None
 
 
-class NpzArrays(Mapping[str, NDArray[Any]]):
+class NpzArrays(Mapping[str, Any]):
     """The arrays of an NPZ file, each read when it is asked for."""
 
     def __init__(self, view: memoryview, verify: bool, max_bytes: int | None) -> None:
@@ -88,11 +102,13 @@ class NpzArrays(Mapping[str, NDArray[Any]]):
         """The keys, under the name that `np.load` gives them."""
         return list(self._names)
 
-    def __getitem__(self, key: str) -> NDArray[Any]:
+    def __getitem__(self, key: str) -> Any:
         name = self._names.get(key, key)
         entry = self._entries[name]
         member = self._view[entry[START] : entry[END]]
         data = unpack_member(member, entry, name, self._verify, self._max_bytes)
+        if not name.endswith(".npy") and data[: len(MAGIC_PREFIX)] != MAGIC_PREFIX:
+            return bytes(data)  # As np.load does.
         try:
             return load_npy(data)
         except FormatError as error:

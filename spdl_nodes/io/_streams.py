@@ -23,7 +23,7 @@ MAX_KEPT_BYTES = 2**26
 
 def buffer_or_file(source: Any) -> memoryview | Readable:
     """Return a view of `source` if it is memory or a `File`, and else the file-like that it is."""
-    if isinstance(source, File):
+    if isinstance(source, File) and source.is_local:
         return map_file(source)
     try:
         return as_bytes(source)
@@ -93,7 +93,7 @@ def read_item(
     stream = inflating(file)
     if stream and max_bytes is not None and size > max_bytes:
         raise past_inflation_limit(subject, max_bytes)
-    left = size - len(start)
+    left, consumed = size - len(start), stream.consumed if stream else 0
     data = read_some(file, min(left, _SAMPLE_BYTES)) if left else b""
     if len(data) == left:
         return b"".join((start, data))
@@ -103,7 +103,7 @@ def read_item(
         left -= len(data)
         output.write(data)
         if stream and output.tell() > _SAMPLE_BYTES:
-            packed = size * stream.consumed // stream.produced
+            packed = size * (stream.consumed - consumed) // output.tell()
             if size > inflation_limit(packed, max_bytes):
                 raise past_inflation_limit(subject, max_bytes)
         data = read_some(file, min(left, BLOCK_BYTES)) if left else b""

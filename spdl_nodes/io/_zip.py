@@ -52,7 +52,7 @@ def read_directory(source: Any) -> tuple[bytes, bytes, bytes]:
     tail = _read(source, tail_start, size)
     start, length, count, shift = native.zip_find_directory(tail, tail_start + len(tail))
     # What is found then is a ZIP that was stored in, or joined to, the one that starts the file.
-    if shift and _read(source, 0, 4) == b"PK\3\4":
+    if shift and bytes(_read(source, 0, 4)) == b"PK\3\4":
         raise FormatError(
             f"The ZIP is cut off at offset {size}, or is several joined; "
             "fetch or write the file again"

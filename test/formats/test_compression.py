@@ -5,6 +5,7 @@ import zlib
 import pytest
 from format_samples import COMPRESSORS, Pipe, is_view_of, noise, spoiled, zstd
 
+from spdl_nodes.cli import doctor
 from spdl_nodes.io import FormatError, _compression
 from spdl_nodes.io._compression import Decompressed, decompress, detect_compression
 
@@ -85,6 +86,12 @@ def test_skipping():
     assert (stream.tell(), stream.read()) == (20_000, DATA[20_000:])
     with pytest.raises(FormatError, match="has changed or is cut off"):
         stream.skip(1)
+
+
+def test_doctor_says_when_inflation_is_slow(monkeypatch):
+    monkeypatch.setattr(_compression, "zlib", zlib)
+    finding = doctor._parsers()
+    assert (finding.status, finding.fix) == ("off", "pip install isal")
 
 
 def test_a_text_file_is_refused():

@@ -10,7 +10,7 @@ from fuzz.writers import npy, npy_with_header, zip64_of, zip_of
 from spdl_nodes.io import FormatError, load_npy, load_npz
 
 NUMBERS = np.arange(24).reshape(2, 3, 4)
-PADDED = np.dtype([("a", "u1"), ("b", "<f8")], align=True)
+PADDED = np.dtype([("a", "u1"), ("m/s", "<f8")], align=True)
 NESTED = [("x", ">i2", (2, 3)), ('it\'s "y"\\', [(("title", "z"), "S3"), ("é", "<U2")])]
 CODES = ["?", "i1", "<u2", ">i4", "<f2", ">f8", "c16", "g", "S2", "U3", "M8[ms]", "m8[D]"]
 ARRAYS = {
@@ -68,7 +68,7 @@ def test_headers_of_other_writers(header):
 def test_arrays_do_not_share_a_structured_dtype():
     file = npy(ARRAYS["padded"])
     load_npy(file).dtype.names = "p", "q"
-    assert load_npy(file).dtype.names == ("a", "b")
+    assert load_npy(file).dtype.names == ("a", "m/s")
 
 
 @pytest.mark.parametrize("array", [np.array([{}, None]), np.zeros(1, [("a", [("b", "O")])])])
@@ -99,6 +99,9 @@ def header_with(descr="'u1'", shape="()"):
         (header_with(shape=str((1,) * 65)), "limit of 64"),
         (header_with("[" * 10_000), "deeper than the limit"),
         (header_with("__import__('os')"), "damaged"),
+        (header_with("'M8[s/0]'"), "fraction"),
+        (header_with(r"[('a', [('b', 'm8[s\x2f0]')])]"), "fraction"),
+        (header_with("[('a', 'i8', 'M8[s/0]')]"), "must hold integers"),
         (header_with("'float7'"), "unknown to NumPy"),
         (header_with("('u1', (0,))", "(2,)"), "only a field"),
         (npy_with_header("{'descr': 'u1', 'shape': ()}", b"x"), "damaged"),
@@ -151,6 +154,8 @@ def test_npz_checksums():
         load_npz(file, max_bytes=100)["a"]
 
 
-def test_a_member_that_is_no_array_is_named():
-    with pytest.raises(FormatError, match=r"'notes\.txt'.*not an NPY"):
-        load_npz(zip_of([("notes.txt", b"text")]))["notes.txt"]
+def test_members_that_are_no_arrays():
+    arrays = load_npz(zip_of([("notes.txt", b"text"), ("bare", npy(7)), ("bad.npy", b"text")]))
+    assert (arrays["notes.txt"], arrays["bare"]) == (b"text", 7)
+    with pytest.raises(FormatError, match=r"'bad\.npy'.*not an NPY"):
+        arrays["bad"]

@@ -234,6 +234,15 @@ def test_a_link_to_nothing_is_an_error(read, link):
     assert read_until_error(read(tar([TWO[0], link, TWO[1]])), message) == TWO[:1]
 
 
+def test_a_long_chain_of_links_is_refused():
+    def chain(length):
+        links = [symbolic_link(str(i), str(i + 1)) for i in range(length)]
+        return iter_tar(tar([*links, (str(length), b"end")]))
+
+    assert [data for _, data in chain(41)] == [b"end"] * 42
+    assert read_until_error(chain(42), "'0' at offset 0 is a link") == []
+
+
 def test_a_link_late_in_a_pipe_is_an_error_and_never_empty(monkeypatch):
     monkeypatch.setattr(_streams, "MAX_KEPT_BYTES", 100_000)
     file = tar([*MEMBERS, hard_link("x", "folder/1.bin")])
@@ -292,7 +301,9 @@ def test_inflation_is_limited():
     assert len(list(iter_tar(file, max_bytes=5000))) == 3
 
     header = tar_entry("bomb", size=2**36).tobuf()
-    bomb = Pipe(zstd.compress(header) + zstd.compress(bytes(2**24)) * 4096)
+    # The ordinary member must not count towards the next one's ratio.
+    ordinary = tar_entry("ordinary", size=2**22).tobuf() + noise(2**22)
+    bomb = Pipe(zstd.compress(ordinary + header) + zstd.compress(bytes(2**24)) * 4096, 2**16)
     tracemalloc.start()
     try:
         read_until_error(iter_tar(bomb), "'bomb'.* inflates past the limit.*raise max_bytes")

@@ -7,7 +7,7 @@ import zipfile
 import zlib
 
 import pytest
-from format_samples import is_view_of, noise, spoiled, zstd
+from format_samples import COMPRESSORS, is_view_of, noise, spoiled
 
 from fuzz.writers import zip64_of, zip_of
 from spdl_nodes.io import FormatError
@@ -47,10 +47,13 @@ def test_members_come_back(write, method):
     assert read_zip_member(part, entry, "", base=int(entry[START])) == MEMBERS[2][1]
 
 
-def test_zstd_members():
+@pytest.mark.parametrize(("method", "codec"), [(93, "zstd"), (95, "xz")])
+def test_methods_that_zipfile_lacks(method, codec):
     name, data = MEMBERS[0]
-    file = zip_of([(name, zstd.compress(data))])
-    assert read(with_fields(file, method=93, crc=zlib.crc32(data), size=len(data))) == MEMBERS[:1]
+    file = zip_of([(name, COMPRESSORS[codec](data))])
+    assert (
+        read(with_fields(file, method=method, crc=zlib.crc32(data), size=len(data))) == MEMBERS[:1]
+    )
 
 
 def test_the_end_record_is_found():
