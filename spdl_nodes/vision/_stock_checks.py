@@ -62,10 +62,9 @@ def patched_function() -> str | None:
 
 def _is_class_of(value: Any, *module_names: str) -> bool:
     kind: type = type(value)
-    for name in module_names:
-        if getattr(sys.modules.get(name), kind.__name__, None) is kind:
-            return kind.__module__.startswith("torchvision.")
-    return False
+    if not kind.__module__.startswith("torchvision."):
+        return False
+    return any(getattr(sys.modules.get(name), kind.__name__, None) is kind for name in module_names)
 
 
 def _has_own_methods(value: Any, names: tuple[str, ...]) -> bool:
