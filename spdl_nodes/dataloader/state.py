@@ -15,7 +15,7 @@ from spdl_nodes.dataloader.order import Sampling, plain
 from spdl_nodes.dataloader.progress import Progress
 from spdl_nodes.dataloader.replica import Bookmark
 from spdl_nodes.engine.errors import StateMismatch, describe
-from spdl_nodes.nodes.state import _packed
+from spdl_nodes.nodes.state import as_one_value
 
 VERSION = 1
 _KIND = "DataLoader"
@@ -103,7 +103,8 @@ def store(saved: Saved) -> dict[str, Any]:
         "layout": vars(saved.layout),
         "position": saved.position,
     }
-    return {"kind": _KIND, "version": VERSION, "epoch": saved.epoch, "progress": _packed(rest)}
+    progress = as_one_value(rest)
+    return {"kind": _KIND, "version": VERSION, "epoch": saved.epoch, "progress": progress}
 
 
 def parse(state: Any) -> Saved:

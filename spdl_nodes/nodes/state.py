@@ -49,7 +49,7 @@ def save(place: Place, identity: Identity) -> dict[str, Any]:
         "version": VERSION,
         "fingerprint": list(identity.fingerprint),
         "epoch": place.epoch,
-        "position": _packed(place.cursor),
+        "position": as_one_value(place.cursor),
         "finished": place.finished,
         "world_size": identity.world_size if tie >= Tie.WORLD_SIZE else None,
         "rank": identity.rank if tie >= Tie.RANK else None,
@@ -105,7 +105,7 @@ def as_json(value: Any) -> str | None:
     return None
 
 
-def _packed(cursor: Cursor) -> str | Cursor:
+def as_one_value(cursor: Cursor) -> str | Cursor:
     """Return one string if JSON can hold the cursor, which a foreign node's state may prevent.
 
     torch.distributed.checkpoint loads only the keys that a fresh state has, so it would drop the
