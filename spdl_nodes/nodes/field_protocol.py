@@ -2,11 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from spdl_nodes.nodes.field_operation import FieldOperation
 
 
 class Decoder(ABC):
@@ -14,7 +17,10 @@ class Decoder(ABC):
 
     #: One decoded sample's shape in memory, or None if it depends on the sample.
     shape: tuple[int, ...] | None
+    #: The type in memory. `as_tensor` may view it as another, as bfloat16 needs.
     dtype: np.dtype[Any]
+    #: False if the batch is always a list of tensors, whatever `stack=` says.
+    stacks: bool = True
 
     @abstractmethod
     def decode_into(
@@ -30,20 +36,93 @@ class Decoder(ABC):
     def as_tensor(self, batch: NDArray[Any]) -> torch.Tensor:
         """View stacked samples as the tensor that the user receives."""
 
+    def resume(self, operations: Sequence["SampleOperation"]) -> "Decoder":
+        """Compile later operations of the same list, with this decoder's options.
+
+        Their values are rows of `as_tensor`, or what a `V.PerSample` has made of those.
+        """
+        return type(operations[0]).fuse(operations)
+
 
 class SampleOperation(ABC):
     """A step of a field's list that acts on each sample before the batch is made."""
 
     #: It makes random draws, so its output changes with the epoch.
     draws: ClassVar[bool] = False
+    #: It says how to read the stored value, so it must be first in its list.
+    decodes: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
     def fuse(cls, operations: Sequence["SampleOperation"]) -> Decoder:
         """Compile a field's operations, of which the first is of this class.
 
-        Raises `TypeError` or `ValueError` if they do not form a pipeline.
+        With no operations, it gives the implicit decoder. Raises `TypeError` or `ValueError` if
+        they do not form a pipeline.
         """
+
+    def on_batch(self) -> FieldOperation | None:
+        """Return the same step for a whole batch on any device, if there is one."""
+        return None
+
+
+class Following(ABC):
+    """Starts the list of a field that goes through the geometry of the field `like`."""
+
+    like: str
+
+    @abstractmethod
+    def follow(self, leader: Decoder) -> Decoder:
+        """Return the decoder that does to this field what `leader` does to its own.
+
+        It is called with the leader's seeds, and each value is a pair: this field's, and the one
+        that the leader is given. Where the leader's list has several decoders, because of a
+        `V.PerSample` or branches, each is followed. The later ones then get rows of `as_tensor`.
+        """
+
+
+class BranchDecoder(ABC):
+    """Decodes a sample once, and runs all branches on it in the same call."""
+
+    #: For each branch: its `shape`, which must be known, its `dtype` and its `as_tensor`.
+    parts: Sequence[Decoder]
+
+    @abstractmethod
+    def decode_into(
+        self,
+        values: Sequence[Any],
+        seeds: NDArray[np.uint64],
+        branch_seeds: Sequence[NDArray[np.uint64]],
+        outs: Sequence[NDArray[Any]],
+    ) -> dict[int, Exception]:
+        """Write branch `b` of `values[i]` to `outs[b][i]` and return the errors by `i`.
+
+        The operations before the branches draw from `seeds[i]`, and those in branch `b` from
+        `branch_seeds[b][i]`.
+        """
+
+
+class Branching:
+    """Splits a field into a list of outputs, one for each of `branches`.
+
+    The steps before it run once, and those after it are added to each branch. A branch is a list
+    like a field's own, so it may hold any step, another `Branching` too.
+    """
+
+    branches: Sequence[Sequence[Any]]
+
+    def fuse_branches(
+        self, before: Sequence[SampleOperation], branches: Sequence[Sequence[SampleOperation]]
+    ) -> BranchDecoder | None:
+        """Return a shortcut for lists that hold only these per-sample operations, or None."""
+        return None
+
+
+@dataclass(frozen=True)
+class From:
+    """Starts the list of a new field, which is made from the stored value of the field `source`."""
+
+    source: str
 
 
 @runtime_checkable
