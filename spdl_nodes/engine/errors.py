@@ -1,6 +1,7 @@
 """The engine's errors, and how they describe an item."""
 
 import operator
+import re
 import reprlib
 import traceback
 from typing import Any
@@ -28,6 +29,10 @@ class _Brief(reprlib.Repr):
         self.maxlevel, self.maxdict = 3, 8
         self.maxstring = self.maxother = 400  # A path is of no use unless it is whole.
 
+    def repr_str(self, value: str, level: int) -> str:
+        head = value[: self.maxstring * 5]
+        return super().repr_str(without_credentials(head) if "://" in head else value, level)
+
     def repr_bytes(self, value: bytes, level: int) -> str:
         return repr(value) if len(value) <= 32 else f"<{len(value)} bytes>"
 
@@ -35,6 +40,12 @@ class _Brief(reprlib.Repr):
         if getattr(value, "ndim", 0) and hasattr(value, "dtype"):
             return f"<{type(value).__name__} {value.dtype} {tuple(value.shape)}>"
         return super().repr_instance(value, level)
+
+
+def without_credentials(text: str) -> str:
+    """Return `text` without the users, passwords and queries of the URLs in it."""
+    text = re.sub(r"://[^/\s]*@|://[^/\s:@]*:(?!\d*/)[^\s@]*@", "://", text)
+    return re.sub(r"\?[^\s=]*=\S*", "?***", text)
 
 
 def describe(item: object) -> str:

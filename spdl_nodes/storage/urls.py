@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
+from spdl_nodes.engine.errors import without_credentials
+
 _SCHEME = re.compile(r"(?:[a-zA-Z][\w+.-]+::)*([a-zA-Z][\w+.-]+)://")
 # People paste passwords with a slash in them as they are, so a colon that no port follows counts.
 _USER = re.compile(r"://((?:[^/:@\[]*:(?!\d*(?:[/?#]|$))[^@]*|[^/?#@]*)(?:@[^/?#@]*)*)@")
-_QUERY_IN_TEXT = re.compile(r"\?[^\s=]*=\S*")
 _SECRET_NAME = re.compile("key|secret|token|pass|auth|cookie|header|cred|sas|connection", re.I)
 _DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
 #: For each way to sign a URL: the parameters that show it, and all that it adds.
@@ -99,7 +100,7 @@ def scrub(text: str, url: str, options: Mapping[str, Any]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= 4:
             text = text.replace(secret, "***")
-    return _QUERY_IN_TEXT.sub("?***", re.sub(r"://[^/\s]*@", "://", text))[:1000]
+    return without_credentials(text)[:1000]
 
 
 def _escaped(text: str) -> str:
