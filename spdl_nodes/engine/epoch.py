@@ -56,6 +56,8 @@ class Epoch:
     needs_order: bool = False
     #: Start workers on opening, not at the first pull.
     eager: bool = field(default=False, compare=False)
+    #: A prefetch is going to open the next epoch as soon as this one ends.
+    runs_on: bool = field(default=False, compare=False)
     scope: Scope = field(default_factory=Scope, compare=False)
     #: Stages append here; the consumer takes them away.
     failures: list[Failure] = field(default_factory=list, compare=False)

@@ -10,10 +10,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from time import monotonic, perf_counter
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
+from spdl_nodes.engine.running import run_for
 from spdl_nodes.engine.work import Outcome, Task
+
+if TYPE_CHECKING:
+    from spdl_nodes.engine.epoch import Scope
 
 _EXIT_SECONDS = 1.0
 
@@ -50,6 +54,9 @@ class Inbox:
 
 class Job:
     """One call of a task. Whoever finishes it puts it on `finished`."""
+
+    #: Cancelled once nobody waits for the result.
+    scope: "Scope | None" = None
 
     def __init__(self, task: Task, keys: Any, seconds: float, finished: Inbox) -> None:
         self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
@@ -109,7 +116,7 @@ class Worker:
 
     def run(self, job: Job) -> Outcome:
         job.started = perf_counter()
-        return job.task(job.keys, job.seconds)
+        return run_for(job.scope, job.task, job.keys, job.seconds)
 
     def interrupt(self) -> None:
         """Stop the running job if that can be done. Called from any thread."""

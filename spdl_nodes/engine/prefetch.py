@@ -49,7 +49,8 @@ class Feed:
         earlier: _Backlog | None = None,
     ) -> None:
         self._successor: Feed | None = None
-        self.epoch = replace(epoch, scope=prefetcher.run.scope(), failures=[])
+        scope, runs_on = prefetcher.run.scope(), open_next is not None
+        self.epoch = replace(epoch, runs_on=runs_on, scope=scope, failures=[])
         self._prefetcher, self._open_next = prefetcher, open_next
         self._chunks: Iterator[Chunk] | None = open_stream(self.epoch)
         self._buffer: SimpleQueue[tuple[_Delivery, list[Failure]]]

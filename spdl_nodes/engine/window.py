@@ -9,6 +9,7 @@ from typing import TypeAlias
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, Chunk, Sizer
 from spdl_nodes.engine.epoch import Scope
 from spdl_nodes.engine.pool import Backend, Inbox, Job
+from spdl_nodes.engine.running import run_for
 from spdl_nodes.engine.work import Failed, Outcome, Task
 
 #: Input items, and the outputs for them.
@@ -27,7 +28,7 @@ def run_inline(task: Task, chunks: Iterator[Chunk], sizer: Sizer, scope: Scope) 
         done = 0
         while done < len(chunk):
             scope.check()
-            outcome = task(chunk.items[done : done + sizer.size], sizer.target)
+            outcome = run_for(scope, task, chunk.items[done : done + sizer.size], sizer.target)
             count = len(outcome.outputs)
             sizer.record(count, outcome.seconds)
             yield chunk[done : done + count], outcome
@@ -90,6 +91,8 @@ class _Flight:
     pieces: Iterator[tuple[Chunk, range]] | None
     ordered: bool
     finished: Inbox = field(default_factory=Inbox)
+    #: The jobs' own scope, since a flight may be dropped while its epoch goes on.
+    jobs_scope: Scope = field(default_factory=Scope)
     held: int = 0
     running: set[Job] = field(default_factory=set)
     #: In order of delivery: of submission if `ordered`, else of completion.
@@ -120,6 +123,7 @@ class _Flight:
     def cancel(self) -> None:
         for job in self.running.copy():
             job.cancel()
+        self.jobs_scope.cancel()
         self.finished.wake()
 
     def _should_pull(self, ready: bool) -> bool:
@@ -149,7 +153,7 @@ class _Flight:
         self.pull_seconds = perf_counter() - started
         keys = chunk.items[span.start : span.stop]
         job = _Piece(self.window.task, keys, _OVERRUN_SECONDS, self.finished)
-        job.chunk, job.span = chunk, span
+        job.chunk, job.span, job.scope = chunk, span, self.jobs_scope
         self.held += 1
         self.running.add(job)
         if self.ordered:

@@ -166,10 +166,10 @@ class Work:
         if self.kind == "filter":
             return (item,) if value else ()
         if self.kind == "map":
-            return value if self.key is None else _with_field(item, self.key, value)
+            return value if self.key is None else with_field(item, self.key, value)
         values = iter(value)
         if self.key is not None:
-            values = (_with_field(item, self.key, each) for each in values)
+            values = (with_field(item, self.key, each) for each in values)
         return _drain(values) if self.drains else values
 
 
@@ -190,7 +190,7 @@ class Fused:
         raise output.error
 
 
-def _with_field(item: Any, key: Any, value: Any) -> Any:
+def with_field(item: Any, key: Any, value: Any) -> Any:
     """Return a copy, since the source may hand out the same item again next epoch."""
     if isinstance(item, tuple):
         values = list(item)

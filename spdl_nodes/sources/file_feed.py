@@ -1,9 +1,12 @@
-"""One file's records, downloaded, inflated and parsed ahead of their consumer."""
+"""Files' records, downloaded, inflated and parsed ahead of their consumer."""
 
 import threading
 from collections.abc import Iterator
+from itertools import islice
 from queue import SimpleQueue
 from time import perf_counter
+
+import numpy as np
 
 from spdl_nodes.engine.errors import Cancelled, escaped_stop
 from spdl_nodes.engine.pool import Pool, Worker
@@ -12,6 +15,55 @@ from spdl_nodes.sources.opened_file import OpenedFile
 
 # What Python needs for a record beyond its bytes, roughly.
 _RECORD_BYTES = 400
+# Enough for a block of a shuffle of photos, which is taken all at once.
+_SHARED_BYTES = 128 << 20
+_MOST_FOR_ONE_FILE = 32 << 20
+_FIRST_BYTES = 1 << 20
+_LARGE_BLOCK_BYTES = 30 << 20
+
+
+class ReadAhead:
+    """The threads and feeds of one reader, which a `Run` owns.
+
+    The `width` oldest feeds that have more to read share the read-ahead. The others only make their
+    request and read a little, so that they take no bandwidth from the files that are needed first.
+    """
+
+    def __init__(self, name: str, width: int, threads: int) -> None:
+        self.name, self.pool, self._width = name, Pool(name, threads), width
+        self._unread: dict[FileFeed, None] = {}
+        # Once it has freed a block this large, glibc keeps freed memory for reuse. Else each round
+        # of read-ahead would be faulted in anew, which is a fifth of the cost of a download.
+        np.empty(_LARGE_BLOCK_BYTES, np.uint8)
+
+    def open(self, file: OpenedFile, records: Iterator[Record]) -> "FileFeed":
+        feed = FileFeed(self, file, records)
+        self._unread[feed] = None
+        self._share()
+        feed.wake()
+        return feed
+
+    def forget(self, feed: "FileFeed") -> None:
+        """Start no thread here: the garbage collector may be the caller."""
+        self._unread.pop(feed, None)
+
+    def retire(self, feed: "FileFeed") -> None:
+        self.forget(feed)
+        self._share()
+
+    def close(self) -> None:
+        self.pool.close()
+        for feed in self._unread.copy():
+            feed.cancel()
+
+    def join(self, deadline: float) -> bool:
+        return self.pool.join(deadline)
+
+    def _share(self) -> None:
+        budget = min(_SHARED_BYTES // self._width, _MOST_FOR_ONE_FILE)
+        for feed in islice(self._unread.copy(), self._width):
+            feed.budget = budget
+            feed.wake()
 
 
 class FileFeed:
@@ -20,24 +72,21 @@ class FileFeed:
     So a feed that nobody reads holds no thread, and can starve no other.
     """
 
-    def __init__(
-        self, pool: Pool, file: OpenedFile, records: Iterator[Record], budget: int
-    ) -> None:
-        self.file, self.budget = file, budget
+    def __init__(self, ahead: "ReadAhead", file: OpenedFile, records: Iterator[Record]) -> None:
+        self.file, self.budget = file, _FIRST_BYTES
         #: The time spent reading.
         self.seconds = 0.0
-        self._pool = pool
+        self._ahead = ahead
         self._records = records
         self._buffer: SimpleQueue[Record | BaseException | None] = SimpleQueue()
         self._made = self._taken = 0  # Each has one writer, so they need no lock.
         #: Held by whoever fills the buffer, and for good at the end. Nobody ever waits for it.
         self._filling = threading.Lock()
         self._cancelled = False
-        self._wake()
 
     def take(self) -> Record | None:
         """Return the next record, or None at the end. An error follows the records before it."""
-        self._wake()
+        self.wake()
         record = self._buffer.get()
         if self._cancelled:
             raise Cancelled
@@ -52,14 +101,15 @@ class FileFeed:
         self._cancelled = True
         self.file.close()
         self._buffer.put(None)
+        self._ahead.forget(self)
 
     def _claim(self) -> bool:
         is_low = 2 * (self._made - self._taken) <= self.budget
         return is_low and self._filling.acquire(blocking=False)
 
-    def _wake(self) -> None:
-        if self._claim():
-            self._pool.submit(self._fill)
+    def wake(self) -> None:
+        if not self._cancelled and self._claim():
+            self._ahead.pool.submit(self._fill)
 
     def _fill(self, worker: Worker) -> None:
         started = perf_counter()
@@ -84,3 +134,4 @@ class FileFeed:
         self._records = iter(())
         self.file.close()
         self._buffer.put(None if self._cancelled else error)
+        self._ahead.retire(self)

@@ -11,7 +11,6 @@ from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import StateMismatch, release_frames
 from spdl_nodes.engine.indices import Indices
-from spdl_nodes.engine.pool import Pool
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import child_position
 from spdl_nodes.io import FormatError
@@ -19,16 +18,13 @@ from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.state import Tie
-from spdl_nodes.sources.file_feed import FileFeed
+from spdl_nodes.sources.file_feed import FileFeed, ReadAhead
 from spdl_nodes.sources.file_format import FileFormat, naming, unreadable
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.storage import ObjectChanged
 
 _INTERLEAVED_WHEN_SHUFFLED = 8
-# The files that are being read, and those that come next, each share this much read-ahead.
-_READING_BYTES, _WAITING_BYTES = 128 << 20, 32 << 20
-_MOST_FOR_ONE_FILE = 32 << 20
 
 #: By file number: [records delivered, resume, version, is compressed], or None if it is finished.
 Progress = dict[int, list[Any] | None]
@@ -83,9 +79,25 @@ class FileStream(Operation[Any]):
         return self._tied_to(Tie.RANK)
 
     def _bind(self, run: Run) -> None:
+        cycle = self._cycle()
         #: How many files are opened before their turn, to hide the wait for their first bytes.
-        self._ahead = max(self._cycle(), 2)
-        self._pool = run.own(Pool(self._label(), self._cycle() + self._ahead))
+        self._ahead = max(cycle, 2)
+        self._read_ahead = run.own(ReadAhead(self._label(), cycle, cycle + self._ahead))
+        #: Feeds from the start of the next epoch's first files, by number.
+        self._early: dict[int, FileFeed] = {}
+
+    def _feed(self, number: int, saved: list[Any] | None) -> FileFeed:
+        _, resume, *known = saved or (0, None)
+        location = self._files.locations[number]
+        opened = OpenedFile(location, self._format.compression, tuple(known) or None)
+        return self._read_ahead.open(opened, self._format.records(opened, resume))
+
+    def _first_of_next(self, epoch: Epoch) -> Iterator[int]:
+        """Yield the files that a `prefetch` is going to ask for after this epoch."""
+        if epoch.runs_on and not epoch.passes:
+            following = Epoch(epoch.number + 1, scope=epoch.scope)
+            for number, _, _ in islice(entries(self.input._open(following, {})), self._cycle()):
+                yield number
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         numbers = entries(self.input._open(epoch.in_order(), cursor))
@@ -165,12 +177,14 @@ class _Reading:
     def _interleaved(self, files: Iterator[_File]) -> Iterator[Entry]:
         node, feeds, stats = self._node, self._feeds, self._stats
         cycle, turns, inherited = node._cycle(), self._saved["turns"], self._saved["inherited"]
-        budget = min(_READING_BYTES // cycle, _MOST_FOR_ONE_FILE)
         first = list(islice(files, len(turns) or cycle))
         if turns:
             first.sort(key=lambda file: turns.index(file.number))
-        places = deque(self._open(file, budget) for file in first)
-        waiting = deque(self._open_ahead(file) for file in islice(files, node._ahead))
+        for number in node._early.keys() - {file.number for file in first if not file.saved}:
+            node._early.pop(number).cancel()
+        places = deque(map(self._open, first))
+        waiting = deque(map(self._open, islice(files, node._ahead)))
+        upcoming = node._first_of_next(self._epoch)
         # A state's newest file may be a finished one, after all that are open.
         listed = {number for number, _ in self._saved["files"]} | {file.number for file in first}
         newest = max((at for at, number in enumerate(self._met) if number in listed), default=0)
@@ -188,8 +202,11 @@ class _Reading:
                 del feeds[file]
                 if waiting:  # The next file takes the turn of the one that has ended.
                     places.appendleft(place := waiting.popleft())
-                    feeds[place.file].budget, newest = budget, place.file.ordinal
-                    waiting.extend(self._open_ahead(each) for each in islice(files, 1))
+                    newest = place.file.ordinal
+                if (following := next(files, None)) is not None:
+                    waiting.append(self._open(following))
+                elif (number := next(upcoming, None)) is not None and number not in node._early:
+                    node._early[number] = node._feed(number, None)
                 continue
             stats.items += 1
             gave_any = True
@@ -199,19 +216,12 @@ class _Reading:
         if self._errors and not gave_any:
             raise unreadable(node._format.reader, self._errors)
 
-    def _open_ahead(self, file: _File) -> _Place:
-        return self._open(file, _WAITING_BYTES // self._node._ahead)
-
-    def _open(self, file: _File, budget: int) -> _Place:
-        node = self._node
-        delivered, resume, *known = file.saved or (0, None)
-        location = node._files.locations[file.number]
-        opened = OpenedFile(location, node._format.compression, tuple(known) or None)
-        place = _Place(file, delivered, resume, opened.known)
-        records = node._format.records(opened, resume)
-        self._feeds[file] = FileFeed(node._pool, opened, records, budget)
+    def _open(self, file: _File) -> _Place:
+        early = None if file.saved else self._node._early.pop(file.number, None)
+        self._feeds[file] = early or self._node._feed(file.number, file.saved)
         self._epoch.scope.check()  # A cancel just now has missed this feed.
-        return place
+        delivered, resume, *known = file.saved or (0, None)
+        return _Place(file, delivered, resume, tuple(known) or None)
 
     def _fail(self, file: _File, delivered: int, raised: Exception) -> None:
         """Raise the error that has ended a file, or report it."""

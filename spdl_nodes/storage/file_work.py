@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from spdl_nodes.engine.errors import describe
-from spdl_nodes.engine.work import _with_field
+from spdl_nodes.engine.work import with_field
 from spdl_nodes.io import File, FormatError
 from spdl_nodes.io._buffers import as_bytes
 from spdl_nodes.io._compression import Decompressed, decompress, past_inflation_limit, read_some
@@ -160,7 +160,7 @@ class Saver:
         finally:
             if _is_open(data):
                 data.close()
-        return File(path) if self._key is None else _with_field(item, self._key, File(path))
+        return File(path) if self._key is None else with_field(item, self._key, File(path))
 
 
 def _is_pair(item: Any) -> bool:

@@ -6,6 +6,8 @@ import zlib
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from spdl_nodes.engine.epoch import Scope
+from spdl_nodes.engine.running import running
 from spdl_nodes.storage.attempts import attempt
 from spdl_nodes.storage.cancel import Cancel
 from spdl_nodes.storage.client import Body, Client, Version
@@ -17,10 +19,14 @@ from spdl_nodes.storage.urls import redact
 R = TypeVar("R")
 
 BLOCK_BYTES = 1 << 20
+_NEVER_CANCELLED = Scope()
 
 
 class LazyStream(Stream):
-    """What remote streams share: they start at the first read, and any thread may close them."""
+    """What remote streams share: they start at the first read, and any thread may close them.
+
+    A stream that a stage is waiting for is closed when that stage is cancelled.
+    """
 
     def __init__(self, url: str, storage: Storage, offset: int, expected: Version | None) -> None:
         self.name = redact(url)
@@ -91,11 +97,18 @@ class LazyStream(Stream):
     def _guarded(self, action: Callable[..., R], *arguments: Any) -> R:
         if os.getpid() != self._pid:
             raise RuntimeError(f"{self.name} was opened before a fork; open it in this process")
+        scope = running.scope or _NEVER_CANCELLED
+        scope.wakers.add(self.close)
         try:
+            scope.check()
             with self._busy:
                 self._cancel.check()
                 return action(*arguments)
+        except Exception:
+            scope.check()  # Or `on_error` would count the interruption as a failure.
+            raise
         finally:
+            scope.wakers.discard(self.close)
             if self._cancel.is_set:
                 self._release_unless_busy()
 

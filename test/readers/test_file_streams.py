@@ -15,7 +15,7 @@ from servers import QUICK, Fault, serve
 from shard_files import ids, sample, write_shards
 
 import spdl_nodes as sn
-from spdl_nodes.sources import file_stream
+from spdl_nodes.sources import file_feed
 
 
 def remote(server, pattern, **options):
@@ -49,13 +49,13 @@ def test_a_shuffled_and_sharded_stream_keeps_the_promises(tmp_path):
 def test_a_small_read_ahead_changes_nothing(tmp_path, monkeypatch):
     node = sn.read_webdataset(write_shards(tmp_path, [150] * 4), indexed=False, interleave=2)
     wanted = ids(node)
-    monkeypatch.setattr(file_stream, "_READING_BYTES", 2000)
-    monkeypatch.setattr(file_stream, "_WAITING_BYTES", 2)
+    monkeypatch.setattr(file_feed, "_SHARED_BYTES", 2000)
+    monkeypatch.setattr(file_feed, "_FIRST_BYTES", 2)
     assert ids(node) == wanted
 
 
 def test_a_stream_reads_only_so_far_ahead(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_stream, "_READING_BYTES", 100_000)
+    monkeypatch.setattr(file_feed, "_SHARED_BYTES", 100_000)
     read, records = [], sn.sources.webdataset_format.WebDatasetFormat.records
     monkeypatch.setattr(
         "spdl_nodes.sources.webdataset_format.WebDatasetFormat.records",
@@ -177,8 +177,21 @@ def test_prefetch_runs_on_into_the_next_epoch(tmp_path):
     pattern = write_shards(tmp_path, [2])
     with serve(tmp_path) as server, remote(server, pattern).prefetch(4) as node:
         assert ids(node) == [0, 1]
-        eventually(lambda: len(server.gets()) == 2)
+        # The second epoch fits the buffer, and at its end the third one's file is opened.
+        eventually(lambda: len(server.gets()) == 3)
         assert ids(node) == [0, 1]
+
+
+def test_files_opened_early_for_the_next_epoch_are_used_or_thrown_away(tmp_path):
+    pattern = write_shards(tmp_path, [2, 1, 3, 2])
+    with serve(tmp_path) as server:
+        plain = remote(server, pattern, interleave=2).shuffle(buffer=8)
+        with plain, plain.batch(1).unbatch().prefetch(1) as node:
+            next(node)  # The first block is the whole epoch, and the buffer is full.
+            eventually(lambda: len(server.gets()) == 4 + 2)
+            for epoch in (1, 2, 7):
+                node.set_epoch(epoch), plain.set_epoch(epoch)
+                assert ids(node) == ids(plain)
 
 
 def test_a_samples_draws_do_not_depend_on_the_rank_that_reads_it(tmp_path):

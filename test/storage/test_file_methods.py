@@ -6,11 +6,12 @@ import hashlib
 import io
 import lzma
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from downloads import DATA, locate
-from graphs import check, notes
+from downloads import DATA, LARGE, locate
+from graphs import check, notes, our_threads
 from PIL import Image
 from servers import QUICK, Fault, serve
 
@@ -72,6 +73,46 @@ def test_a_listed_file_keeps_its_credentials_and_takes_a_later_cache(tmp_path):
         listed = sn.list_files(server.url, storage_options={"headers": {"Key": "1"}})
         node = listed.read_files(cache_dir=tmp_path)
         assert list(node) == list(node) == [DATA] and len(server.gets("a")) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "fault", [Fault(stall=True), Fault(cut=0.5, stall=True)], ids=["0", "half"]
+)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda files, _: files.read_files(workers=2),
+        lambda files, _: files.read_files(on_error="skip"),
+        lambda files, _: files.read_files().prefetch(1),
+        lambda files, cache: files.read_files(workers=1, cache_dir=cache),
+        lambda files, _: files.open_files(workers=1).decompress().read_files(workers=1),
+        lambda files, _: files.map(lambda file: {"a": file}).batch(1).fields(a=[], workers=2),
+    ],
+    ids=["workers", "inline", "prefetch", "cache", "open", "fields"],
+)
+def test_closing_a_graph_ends_the_download_that_a_stage_waits_for(build, fault, tmp_path):
+    before = set(our_threads())
+    with serve({"a": LARGE}) as server:
+        server.fail("a", fault)
+        node = build(sn.source([locate(server, "a").file()]), tmp_path)
+        with ThreadPoolExecutor(1) as consumer:
+            item = consumer.submit(next, node)
+            assert server.stalled.wait(20)
+            node.close()
+            with pytest.raises(RuntimeError, match="closed while"):
+                item.result(10)  # Less than the time after which a download is tried again.
+        assert set(our_threads()) <= before and len(server.gets()) == 1 and not node.failures()
+
+
+def test_leaving_an_epoch_frees_the_worker_from_its_download():
+    with serve({"a": b"a", "b": b"b"}) as server:
+        server.fail("b", Fault(stall=True))
+        urls = sn.source([f"{server.url}/a", f"{server.url}/b"])
+        with urls.read_files(workers=1, retries=0) as node:
+            assert next(iter(node)) == b"a" and server.stalled.wait(20)
+            with ThreadPoolExecutor(1) as consumer:
+                assert consumer.submit(list, node).result(10) == [b"a", b"b"]
 
 
 @pytest.mark.parametrize("method", ["read_files", "open_files"])
