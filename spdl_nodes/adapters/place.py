@@ -7,8 +7,9 @@ from typing import Any
 from spdl_nodes.adapters.graphs import steps, steps_left
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.nodes.checkpoint import Checkpoint
-from spdl_nodes.nodes.lockstep import data_group
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.ranks import data_group
+from spdl_nodes.nodes.state import require_version
 
 VERSION = 1
 
@@ -62,11 +63,8 @@ def save(place: Place, loader: Any) -> dict[str, Any]:
 
 
 def check(saved: Any) -> None:
-    if isinstance(saved, Mapping) and saved.get("version", VERSION) != VERSION:
-        raise StateMismatch(
-            f"the data's state has format version {saved['version']!r}, and this release of "
-            f"spdl_nodes reads version {VERSION}; upgrade spdl_nodes"
-        )
+    if isinstance(saved, Mapping):
+        require_version("the data's state", saved.get("version", VERSION), VERSION)
     if not isinstance(saved, Mapping) or _KEYS - saved.keys():
         raise StateMismatch(f"expected a state with {sorted(_KEYS)}, got {describe(saved)}")
 

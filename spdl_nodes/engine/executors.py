@@ -10,10 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from functools import partial
 from queue import SimpleQueue
-from time import monotonic, perf_counter, sleep
+from time import monotonic, perf_counter
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from spdl_nodes.engine import pickling, shipment
+from spdl_nodes.engine.dask import DASK_CHUNK_SECONDS, ClientWatch, is_dask
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.gate import Gate
 from spdl_nodes.engine.options import check_backend, own_cpus
@@ -27,40 +28,6 @@ _EXIT_SECONDS = 5  # Idle workers end at once. Only an abandoned one takes this 
 # A larger function is sent only once a worker has said that it lacks it.
 _SENT_WITH_EACH_TASK = 1 << 16
 _LACKS_TASK = b""
-# Dask spends some 10 ms on each task, in the client, the scheduler and the worker.
-_DASK_CHUNK_SECONDS = 0.2
-_WATCH_SECONDS = 0.25
-
-
-def is_dask(executor: object) -> bool:
-    return type(executor).__module__ == "distributed.cfexecutor"
-
-
-class _ClientWatch:
-    """A Dask client that is closed leaves its executor's futures pending. This cancels them."""
-
-    def __init__(self, client: Any) -> None:
-        self._client = client
-        self._pending: set[Future[Any]] = set()
-        self._lock, self._watching = threading.Lock(), False
-
-    def add(self, future: Future[Any]) -> None:
-        with self._lock:
-            self._pending.add(future)
-            idle, self._watching = not self._watching, True
-        future.add_done_callback(self._pending.discard)
-        if idle:
-            threading.Thread(target=self._watch, name="spdl_nodes dask", daemon=True).start()
-
-    def _watch(self) -> None:
-        while True:
-            sleep(_WATCH_SECONDS)  # The client tells nobody that it has closed.
-            for future in self._pending.copy() if self._client.status == "closed" else ():
-                future.cancel()
-            with self._lock:
-                if not self._pending:
-                    self._watching = False
-                    return
 
 
 class ExecutorBackend:
@@ -69,11 +36,10 @@ class ExecutorBackend:
     def __init__(self, executor: Executor, workers: int) -> None:
         self._executor, self._gate = executor, Gate(workers)
         self._holding: dict[Job, None] = {}
-        #: How long a task must be for this executor's own costs not to matter.
-        self.chunk_seconds = _DASK_CHUNK_SECONDS if is_dask(executor) else 0.0
+        self._least_seconds = 4 * DASK_CHUNK_SECONDS if is_dask(executor) else 0.0
         # Else Dask would pickle and hash each task several times, to find equal ones.
         self._options = {"pure": False} if is_dask(executor) else {}
-        self._watch = _ClientWatch(vars(executor)["_client"]) if is_dask(executor) else None
+        self._watch = ClientWatch(executor) if is_dask(executor) else None
 
     def start(self) -> None:
         """The executor starts its own workers."""
@@ -97,7 +63,7 @@ class ExecutorBackend:
                 job = self._gate.leave()
 
     def _dispatch(self, job: Job) -> None:
-        job.seconds = max(job.seconds, 4 * self.chunk_seconds)
+        job.seconds = max(job.seconds, self._least_seconds)  # Before it hands items back.
         self._send(_Call(job, whole=False))
 
     def _send(self, call: "_Call") -> None:

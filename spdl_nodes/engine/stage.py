@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from spdl_nodes.engine.backends import make_backend
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, MAX_CHUNK, Chunk, Sizer
+from spdl_nodes.engine.dask import DASK_CHUNK_SECONDS, is_dask, tasks_to_fill
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.notes import locate
 from spdl_nodes.engine.options import Settings
@@ -32,6 +33,10 @@ class Stage:
     ) -> None:
         """`depth` counts the nodes upstream; a `PriorityExecutor` serves deeper stages first."""
         workers = settings.worker_count()
+        if workers and is_dask(settings.backend):
+            chunk_seconds = max(chunk_seconds, DASK_CHUNK_SECONDS)
+            if settings.workers in (None, "auto"):
+                workers = max(workers, tasks_to_fill(settings.backend))
         if is_async or settings.timeout is not None:
             workers, chunk_limit = max(workers, 1), 1
         if workers and settings.backend != "thread":

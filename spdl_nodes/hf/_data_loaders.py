@@ -1,10 +1,8 @@
 """`sn.DataLoader` inside accelerate's wrapper, in place of the stock loader that it builds."""
 
 from collections.abc import Iterator, Mapping
-from itertools import chain, islice
 from typing import Any
 
-import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderAdapter, DataLoaderDispatcher
 from torch.utils.data import DistributedSampler
@@ -50,7 +48,6 @@ class PreparedDataLoader:
         if issubclass(type(wrapper), DataLoaderDispatcher):
             whole = wrapper.split_batches or wrapper.submesh_tp
             self._first_step = 1 if whole else accelerator.num_processes
-        self._is_dispatched_to = bool(self._first_step and accelerator.process_index)
 
         #: The number of the current epoch, from 0.
         self.epoch = 0
@@ -65,19 +62,16 @@ class PreparedDataLoader:
     def __iter__(self) -> Iterator[Any]:
         if self._moves_on:
             self._go_to(self.epoch + 1)
-        resumes, self._begun = self._begun, True
+        self._begun = True
         self._moves_on, self._loaded, self._named = True, False, False
         if self.end_of_dataloader:
             return
         self._wrapper.iteration = self.epoch
         self.loader.set_epoch(self.epoch)
         self._states.clear()
-        batches, behind = iter(self._wrapper), self._first_step
+        behind = self._first_step
         try:
-            # A rank that only receives batches starts its loader anew, which draws a seed again.
-            with torch.random.fork_rng([], enabled=resumes and self._is_dispatched_to):
-                first = list(islice(batches, 1))
-            for batch in chain((first.pop() for _ in range(len(first))), batches):
+            for batch in self._wrapper:
                 self.end_of_dataloader = self._wrapper.end_of_dataloader
                 is_ahead = len(self._states) > behind and not self.end_of_dataloader
                 self._state, behind = self._states[behind] if is_ahead else None, 0

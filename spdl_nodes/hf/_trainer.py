@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,9 @@ class Trainer(transformers.Trainer):
         return super().num_examples(dataloader)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> Any:
+        loop = partial(super().evaluation_loop, dataloader, *args, **kwargs)
         if not isinstance(dataloader, GraphLoader):
-            return super().evaluation_loop(dataloader, *args, **kwargs)
+            return loop()
         gather = self.accelerator.gather_for_metrics
 
         def gather_by_row(values: Any) -> Any:
@@ -95,7 +97,7 @@ class Trainer(transformers.Trainer):
 
         self.gather_function = gather_by_row
         try:
-            return super().evaluation_loop(dataloader, *args, **kwargs)
+            return loop()
         finally:
             self.gather_function = gather
             dataloader.close()

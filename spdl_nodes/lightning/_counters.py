@@ -24,8 +24,8 @@ def loading(trainer: pl.Trainer) -> dict[str, Any] | None:
     """Return the fit loop's part of a checkpoint that `fit` has read and not yet applied."""
     if trainer.state.fn != "fit":
         return None
-    loop: dict[str, Any] | None
-    loop = trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
+    loops = trainer._checkpoint_connector._loaded_checkpoint.get("loops", {})
+    loop: dict[str, Any] | None = loops.get("fit_loop")
     return loop
 
 

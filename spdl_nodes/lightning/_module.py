@@ -138,7 +138,7 @@ class NodeDataModule(pl.LightningDataModule):
         try:
             Checkpoint(node, strict=self._strict).load_state_dict(saved["data"])
         except StateMismatch:
-            reloads = self.trainer is not None and self.trainer.reload_dataloaders_every_n_epochs
+            reloads = getattr(self.trainer, "reload_dataloaders_every_n_epochs", 0)
             if saved["batches"] or not (reloads and callable(self._given["train"])):
                 raise
             # Each epoch may have a graph of its own.

@@ -29,6 +29,8 @@ class TrainingFeed:
         #: The trainer's epoch according to the checkpoint, until the trainer itself knows it.
         self._resumed_in: int | None = None
         self._last: Place | None = None
+        #: The iterator that moved the graph last, or None if it is at the start.
+        self._reader: object = None
         self._begin(Place(0, 0, self._total(), node.state_dict()))
 
     def __len__(self) -> int:
@@ -93,8 +95,7 @@ class TrainingFeed:
         #: The state after each of the batches near the one in training, by their count.
         self._states = {start.batches: start.state}
         self._end: int | None = None
-        #: The iterator that moved the graph last, or None if it is at the start.
-        self._reader: object = None
+        self._reader = None
 
     def _enter(self, epoch: int) -> None:
         if epoch != self._start.epoch:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import copy
 import logging
 import os
@@ -279,6 +280,14 @@ class EpochIterator(Generic[T]):
 
 
 _DRIVERS: weakref.WeakSet[Driver] = weakref.WeakSet()
+
+
+@atexit.register
+def _drop_streams() -> None:
+    """Later, their generators would be closed without their modules' globals, and complain."""
+    for driver in list(_DRIVERS):
+        driver._lockstep = None  # The closed connection tells the other ranks.
+        driver._drop_stream()
 
 
 def _forget_threads() -> None:

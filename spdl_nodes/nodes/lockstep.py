@@ -34,7 +34,8 @@ class _Say(IntEnum):
     """The numbers in a round. Each rank gets the maximum, so a minimum is sent negated."""
 
     ENDED = 0
-    FAILED_RANK = 1
+    #: Names the message in the store. Modulo the group's size, it is the rank.
+    FAILURE = 1
     LEFT_RANK = 2
     LEFT_LOOP = 3
     AT = 4
@@ -49,15 +50,22 @@ class _Channel:
     def __init__(self, group: Any) -> None:
         self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         self.pid = os.getpid()
-        # A store can outlive a restart of the job, with the addresses of the dead ranks in it.
+        if (
+            "gloo" in dist.get_backend(group)
+            and threading.current_thread() is threading.main_thread()
+        ):
+            # Meeting in the store would wait until the timeout for a rank that is dead already.
+            dist.all_reduce(torch.zeros(1, device="cpu"), group=group)
+        # A store can outlive its process group, with that group's addresses in it.
         members = make_key(*dist.get_process_group_ranks(group))
         _CHANNELS_MADE[members] += 1
-        restart = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        prefix = f"spdl_nodes/{restart}/{members}/{_CHANNELS_MADE[members]}"
-        self.store = dist.PrefixStore(prefix, group.get_group_store())
-        self._gloo = dist.ProcessGroupGloo(self.store, self.rank, self.size, _timeout_of(group))
+        prefix = f"spdl_nodes/{members}/{_CHANNELS_MADE[members]}"
+        self.store = dist.PrefixStore(prefix, group.get_group_store())  # type: ignore[attr-defined]
+        self._gloo: Any = dist.ProcessGroupGloo(
+            self.store, self.rank, self.size, _timeout_of(group)
+        )
         self._options = dist.AllreduceOptions()
-        self._options.reduceOp = dist.ReduceOp.MAX  # type: ignore[assignment]
+        self._options.reduceOp = dist.ReduceOp.MAX
         self.rounds = 0
         self._unanswered: list[Any] = []
         self._lock = threading.RLock()
@@ -144,9 +152,10 @@ class Lockstep:
             return
         with suppress(RuntimeError):  # The error itself matters more.
             channel = self._connect()
-            text = "\n".join([repr(error), *getattr(error, "__notes__", ())])
-            channel.store.set(f"error/{channel.rank}", text[:_MESSAGE_LENGTH])
-            self._round({_Say.FAILED_RANK: channel.rank})
+            text = "\n".join([f"{type(error).__name__}: {error}", *getattr(error, "__notes__", ())])
+            failure = channel.rounds * channel.size + channel.rank
+            channel.store.set(f"failure/{failure}", text[:_MESSAGE_LENGTH])
+            self._round({_Say.FAILURE: failure})
 
     def leave(self) -> None:
         """Say that this rank's loop is over. That is an error only for ranks that go on."""
@@ -185,11 +194,11 @@ class Lockstep:
             ) from error
 
     def _problem(self, heard: list[int]) -> str | None:
-        if (rank := heard[_Say.FAILED_RANK]) >= 0:
-            text = "an error"
+        if (failure := heard[_Say.FAILURE]) >= 0:
+            channel, text = self._connect(), "an error"
             with suppress(RuntimeError):  # The store may have ended with that rank.
-                text = self._connect().store.get(f"error/{rank}").decode(errors="replace")
-            return f"rank {rank} failed with {text}"
+                text = channel.store.get(f"failure/{failure}").decode(errors="replace")
+            return f"rank {failure % channel.size} failed with {text}"
         if (rank := heard[_Say.LEFT_RANK]) >= 0:
             return f"rank {rank} has left the loop, by an error in its step, a break or close()"
         if heard[_Say.AT] != -heard[_Say.LOWEST_AT]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.nodes import cache_format
-from spdl_nodes.nodes.state import as_json
+from spdl_nodes.nodes.state import as_json, require_version
 
 VERSION = 1
 
@@ -43,11 +43,7 @@ def texts_of(saved: Any) -> list[str]:
             f"expected what Checkpoint.state_dict() returned, got {describe(saved)}; a node's own "
             "state goes to node.load_state_dict()"
         )
-    if saved["checkpoint_version"] != VERSION:
-        raise StateMismatch(
-            f"the checkpoint has format version {saved['checkpoint_version']!r}, and this release "
-            f"of spdl_nodes reads version {VERSION}; upgrade spdl_nodes"
-        )
+    require_version("the checkpoint", saved["checkpoint_version"], VERSION)
     if missing := _KEYS - saved.keys():
         raise StateMismatch(f"the checkpoint lacks {sorted(missing)}; store all of state_dict()")
     texts, world_size = list(saved["ranks"]), saved["world_size"]

@@ -192,8 +192,9 @@ class Shard(Rearranging[T]):
         frontier, old = min(nexts), len(cursors)
         last, total = nexts.index(frontier), self.input._size()
         behind = cursors[last] or {}
-        beyond = (range(frontier + (rank - last) % old, min(n, total), old) for rank, n in enumerate(nexts))
-        handover.repeats(sum(map(len, beyond)), self)
+        for rank, place in enumerate(nexts):
+            beyond = range(frontier + (rank - last) % old, min(place, total), old)
+            handover.repeats(len(beyond), self)
         if had_gaps:
             handover.cannot_count("the run had not yet caught up with an earlier change of ranks")
         kept = {key: value for key, value in behind.items() if not key.endswith(".failures")}

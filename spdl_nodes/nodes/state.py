@@ -56,15 +56,19 @@ def save(place: Place, identity: Identity) -> dict[str, Any]:
     }
 
 
+def require_version(what: str, found: object, readable: int) -> None:
+    if found != readable:
+        raise StateMismatch(
+            f"{what} has format version {found!r}, and this release of spdl_nodes reads version "
+            f"{readable}; upgrade spdl_nodes"
+        )
+
+
 def check_format(state: Any) -> None:
     keys = save(Place(), Identity([], Tie.NOTHING, 0, 1)).keys()
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateMismatch(f"expected what a node's state_dict() returned, got {describe(state)}")
-    if state["version"] != VERSION:
-        raise StateMismatch(
-            f"the state has format version {state['version']!r}, and this release of spdl_nodes "
-            f"reads version {VERSION}; upgrade spdl_nodes"
-        )
+    require_version("the state", state["version"], VERSION)
     if missing := keys - state.keys():
         raise StateMismatch(f"the state lacks {sorted(missing)}; store all of state_dict()")
 

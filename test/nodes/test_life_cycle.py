@@ -227,3 +227,12 @@ def test_workers_memory_does_not_climb_as_they_read_a_large_dataset():
         before = private_bytes()
         assert sum(items) == 360_000 * 60
         assert private_bytes() < before + (8 << 20)
+
+
+def test_a_loop_that_is_open_at_exit_prints_nothing():
+    script = start_script("""
+        import spdl_nodes as sn
+        items = iter(sn.source(range(400)).filter(bool).batch(2).prefetch().map(len))
+        next(items)
+    """)
+    assert (script.communicate(timeout=90), script.returncode) == (("", ""), 0)
