@@ -117,6 +117,15 @@ def test_resuming_again_and_again_equals_one_run(backend, prefetch):
     assert got == expected
 
 
+def test_a_shuffle_buffer_loses_nothing_and_is_not_saved():
+    node, again = (stream(range(1000, 1200)).shuffle(buffer=50) for _ in range(2))
+    first, state = pull(node, 20), node.state_dict()
+    early = iter(again)  # Trainers make an iterator before they load.
+    again.load_state_dict(state)
+    assert sorted(first + list(early)) == list(range(1000, 1200))
+    assert len(state["position"]) < 100
+
+
 def test_state_is_small_plain_data():
     node = stream(range(5000)).map(lambda x: "x" * 1000).shuffle(buffer=1000).batch(7).prefetch()
     pull(node, 200)

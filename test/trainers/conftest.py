@@ -1,12 +1,13 @@
 import os
+from pathlib import Path
 
 import pytest
-from trainer_jobs import OFFLINE, run_jobs
+from launching import run_once
+from trainer_jobs import Outcome
 
-os.environ.update(OFFLINE)
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 
 
 @pytest.fixture(scope="session")
 def jobs(tmp_path_factory):
-    base = tmp_path_factory.getbasetemp()
-    return run_jobs((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "trainer_jobs")
+    return Outcome(run_once(Path(__file__).with_name("job_list.py"), tmp_path_factory))

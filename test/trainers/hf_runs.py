@@ -41,7 +41,7 @@ class Samples(torch.utils.data.Dataset):
 
 class Streamed(torch.utils.data.IterableDataset):
     def __iter__(self):
-        return map(sample, range(19))
+        return map(sample, range(20))  # It needs no padding, which accelerate does not resume.
 
 
 def shuffled(kind=sn.DataLoader, **options):

@@ -3,10 +3,12 @@
 import logging
 import warnings
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 import lightning.pytorch as pl
 import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.trainer.connectors import callback_connector
 from trainer_jobs import linear
 
 import spdl_nodes as sn
@@ -104,9 +106,10 @@ def make_trainer(**options):
         job = {"devices": devices, "strategy": "ddp", "plugins": [LightningEnvironment()]}
         options = {**job, **options}
     quiet = {"enable_progress_bar": False, "enable_model_summary": False}
-    return pl.Trainer(
-        accelerator="cpu", logger=False, **quiet, **{"enable_checkpointing": False, **options}
-    )
+    options = {"enable_checkpointing": False, **quiet, **options}
+    # Searching all installed packages for callbacks takes longer than these runs do.
+    with patch.object(callback_connector, "_load_external_callbacks", lambda group: []):
+        return pl.Trainer(accelerator="cpu", logger=False, **options)
 
 
 def fit(data, resume=None, save=(), folder=None, model=None, callbacks=(), **options):

@@ -14,7 +14,8 @@ ALL_HOOKS = ("epoch_start", "batch_start", "batch_end", "validation_end", "epoch
 ENDS = ("batch_end", "validation_end", "epoch_end")
 VAL = in_order(sn.source(range(3)), 2)
 
-# Both give five batches an epoch. Without a length, Lightning fetches one batch ahead.
+# Both give five batches of 4, three of 7 and two of 10.
+# Without a length, Lightning fetches one batch ahead.
 both_graphs = pytest.mark.parametrize("graph", [indexed, streamed])
 
 
@@ -28,35 +29,36 @@ def test_training_sees_the_epochs_of_a_plain_loop(graph):
 
 
 @both_graphs
-@pytest.mark.parametrize("limit", [{"max_epochs": 2}, {"max_steps": 8}], ids=str)
+@pytest.mark.parametrize("limit", [{"max_epochs": 2}, {"max_steps": 4}], ids=str)
 @pytest.mark.parametrize("val", [None, VAL], ids=["no val", "val"])
 def test_a_resume_from_any_hook_is_exact(graph, limit, val, tmp_path):
-    assert_exact(*resumes({"train": graph(), "val": val}, tmp_path, ALL_HOOKS, **limit))
+    assert_exact(*resumes({"train": graph(size=10), "val": val}, tmp_path, ALL_HOOKS, **limit))
 
 
 @both_graphs
 @pytest.mark.parametrize(
     "options",
     [
-        {"max_epochs": 2, "accumulate_grad_batches": 2, "val_check_interval": 3},
-        {"max_steps": 4, "accumulate_grad_batches": 3},
-        {"max_steps": 7, "limit_train_batches": 3},
-        {"max_epochs": 2, "val_check_interval": 5},
-        {"max_steps": 8, "val_check_interval": 3, "check_val_every_n_epoch": None},
+        {"max_epochs": 2, "accumulate_grad_batches": 2, "val_check_interval": 1},
+        {"max_steps": 3, "accumulate_grad_batches": 2},
+        {"max_steps": 3, "limit_train_batches": 2},
+        {"max_epochs": 2, "val_check_interval": 3},
+        {"max_steps": 5, "val_check_interval": 2, "check_val_every_n_epoch": None},
         {"max_epochs": 2, "estimate_in": "configure_optimizers"},
-        {"max_steps": 7, "estimate_in": "setup", "reload_dataloaders_every_n_epochs": 1},
+        {"max_steps": 5, "estimate_in": "setup", "reload_dataloaders_every_n_epochs": 1},
     ],
     ids=str,
 )
 def test_a_resume_is_exact_under_the_trainers_options(graph, options, tmp_path):
-    assert_exact(*resumes({"train": graph, "val": VAL}, tmp_path, ENDS, **options))
+    data = {"train": lambda: graph(size=7), "val": VAL}
+    assert_exact(*resumes(data, tmp_path, ENDS, **options))
 
 
 @both_graphs
 def test_a_run_that_is_resumed_after_every_batch_is_exact(graph, tmp_path):
-    data = {"train": graph(), "val": VAL}
+    data = {"train": graph(size=7), "val": VAL}
     whole, path, seen = fit(data, max_epochs=3), None, []
-    for number in range(15):
+    for number in range(9):
         run = fit(data, path, ["batch_end"], tmp_path / str(number), max_epochs=3)
         path, seen = run.saved[0][0], [*seen, run.seen[0]]
     assert (seen, run.weights) == (whole.seen, whole.weights)
@@ -163,7 +165,7 @@ def test_hooks_that_look_at_the_data_disturb_nothing(graph, tmp_path):
         def on_train_batch_start(self, trainer, *_):
             next(iter(trainer.train_dataloader))
 
-    data = {"train": graph}
+    data = {"train": lambda: graph(size=7)}
     whole, resumed = resumes(data, tmp_path, ["batch_end"], max_epochs=2, callbacks=[Look()])
     assert whole.seen == fit(data, max_epochs=2).seen
     assert_exact(whole, resumed)

@@ -5,21 +5,13 @@ import os
 import pickle
 import signal
 import socket
-import subprocess
-import sys
 import traceback
-from contextlib import suppress
 from datetime import timedelta
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from filelock import FileLock
 
 import spdl_nodes as sn
-
-HERE = Path(__file__).parent
-OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1"}
 
 
 def sample(number):
@@ -79,35 +71,6 @@ class Outcome:
         for value in values:
             assert not isinstance(value, Failed), value
         return values
-
-
-def run_jobs(folder, seconds=500):
-    """Run the jobs of `job_list.py`, once for all of pytest's workers."""
-    folder.mkdir(exist_ok=True)
-    with FileLock(folder / "lock"):
-        if not (folder / "output.txt").exists():
-            _launch(folder, seconds)
-    return Outcome(folder)
-
-
-def _launch(folder, seconds):
-    paths = os.pathsep.join([str(HERE), *sys.path])
-    settings = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    with (folder / "output.txt").open("w") as output:
-        launcher = subprocess.Popen(
-            [sys.executable, HERE / "job_list.py", folder],
-            env={**os.environ, **OFFLINE, **settings, "PYTHONPATH": paths},
-            cwd=folder,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-        try:
-            launcher.wait(seconds)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(launcher.pid, signal.SIGKILL)  # The group that was started just above.
-            launcher.wait()
 
 
 def job(ranks, folder, *scenarios):
