@@ -11,7 +11,9 @@ if TYPE_CHECKING:
     import spdl_nodes.hf as hf  # noqa: F401
     import spdl_nodes.lightning as lightning  # noqa: F401
     import spdl_nodes.testing as testing
-    from spdl_nodes import io, vision
+    from spdl_nodes import beton, io, vision
+    from spdl_nodes.beton._reader import read_beton
+    from spdl_nodes.beton._writer import write_beton
     from spdl_nodes.dataloader.compact_list import CompactList
     from spdl_nodes.dataloader.loader import DataLoader
     from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from spdl_nodes.io import File, FormatError
     from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
+    from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
     from spdl_nodes.nodes.grouping import join
     from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
@@ -36,18 +39,23 @@ __all__ = [
     "Checkpoint",
     "CompactList",
     "DataLoader",
+    "FieldOperation",
     "File",
     "FormatError",
     "Node",
     "PipelineFailure",
     "PriorityExecutor",
+    "Rows",
+    "SampleSpec",
     "StateMismatch",
+    "beton",
     "concat",
     "image_folder",
     "io",
     "join",
     "list_files",
     "merge",
+    "read_beton",
     "read_tar",
     "read_tfrecord",
     "read_webdataset",
@@ -56,20 +64,26 @@ __all__ = [
     "source",
     "testing",
     "vision",
+    "write_beton",
     "write_webdataset",
     "zip",
 ]
 
-_SUBMODULES = ("hf", "io", "lightning", "testing", "vision")
+_SUBMODULES = ("beton", "hf", "io", "lightning", "testing", "vision")
 _HOMES = {
     "Checkpoint": "nodes.checkpoint",
     "CompactList": "dataloader.compact_list",
     "DataLoader": "dataloader.loader",
+    "read_beton": "beton._reader",
+    "write_beton": "beton._writer",
     "read_tar": "sources.archives",
     "read_zip": "sources.archives",
     "read_tfrecord": "sources.tfrecord",
     "read_webdataset": "sources.webdataset",
     "write_webdataset": "sources.webdataset_writer",
+    "FieldOperation": "nodes.field_operation",
+    "Rows": "nodes.field_operation",
+    "SampleSpec": "nodes.field_operation",
     "File": "io",
     "FormatError": "io",
     "Node": "nodes.node",

@@ -19,9 +19,9 @@ LAYERS = [
     {"storage"},
     {"nodes"},
     {"sources", "vision"},
-    {"dataloader"},
+    {"dataloader", "beton"},
     {"adapters"},
-    {"testing", "lightning", "hf"},
+    {"testing", "lightning", "hf", "ffcv"},
     {"cli"},
     {"__init__", "__main__"},
 ]

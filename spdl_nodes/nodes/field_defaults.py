@@ -14,6 +14,7 @@ from spdl_nodes import io
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io._image import decode_pixels, is_image
 from spdl_nodes.io._image_formats import EXTENSIONS
+from spdl_nodes.io._marked import JsonArray, JsonObject, is_marked_image
 
 
 @dataclass
@@ -39,7 +40,7 @@ class _Document:
 
 def _whole_number(data: Any) -> int:
     try:
-        return int(_text(data))
+        return int(data if type(data) is bytes and data.isdigit() else _text(data))
     except ValueError:
         raise ValueError(f"{describe(bytes(data))} is not a whole number") from None
 
@@ -61,6 +62,10 @@ _BY_EXTENSION: dict[str, Callable[[Any], Any]] = {
 
 def decode_default(name: Any, value: Any) -> Any:
     """Decode bytes by the extension that their field is named after, and any image or file."""
+    if is_marked_image(value):
+        return _Pixels(decode_pixels(value))
+    if isinstance(value, JsonObject | JsonArray):
+        return _Document(value)
     if isinstance(value, bytes | bytearray | memoryview):
         extension = name.rpartition(".")[2].lower() if isinstance(name, str) else ""
         if extension not in _BY_EXTENSION:
@@ -93,8 +98,8 @@ def collate_default(name: Any, values: list[Any]) -> Any:
 def _collate(kinds: set[type], values: list[Any]) -> Any:
     if kinds == {_Stored}:
         return _stack_stored([value.array for value in values])
-    if kinds == {_Document}:
-        return [value.value for value in values]
+    if _Document in kinds and kinds <= {_Document, type(None), bool, int, float, str}:
+        return [value.value if isinstance(value, _Document) else value for value in values]
     if _Pixels in kinds:
         raise TypeError("some of its values are images and some are not")
     if kinds & {_Stored, _Document}:
@@ -127,6 +132,7 @@ def stack_sized(name: str, arrays: list[NDArray[Any]]) -> NDArray[Any]:
     if odd := next((array.shape for array in arrays if array.shape != arrays[0].shape), None):
         raise ValueError(
             f"field {name!r} has sizes {arrays[0].shape} and {odd} in one batch; end its list with "
-            f"an operation that gives one size, like {name}=[V.Resize(256), V.CenterCrop(224)]"
+            f"an operation that gives one size, like {name}=[V.Resize(256), V.CenterCrop(224)], "
+            "or pass stack=False"
         )
     return np.stack(arrays)

@@ -66,7 +66,12 @@ class Node(FileMethods[T]):
     # Order
 
     def shuffle(
-        self, seed: int = 0, buffer: int | None = None, *, salt: str | None = None
+        self,
+        seed: int = 0,
+        buffer: int | None = None,
+        *,
+        window: int | None = None,
+        salt: str | None = None,
     ) -> Node[T]:
         """Give the items in another order each epoch.
 
@@ -74,12 +79,15 @@ class Node(FileMethods[T]):
         is shuffled in blocks of that many items; a resume reads one block again. A stream of
         many files also gets them in another order.
 
+        `window` is for data larger than memory: only that many pages of a `.beton`, or indexed
+        shards, are being read at a time. If the world size divides it, each rank has its own.
+
         >>> sorted(sn.source(range(5)).shuffle(seed=1))
         [0, 1, 2, 3, 4]
         """
         from spdl_nodes.nodes.order import shuffle
 
-        return shuffle(self, seed, buffer, salt)
+        return shuffle(self, seed, buffer, window, salt)
 
     def shard(
         self,
@@ -281,20 +289,32 @@ class Node(FileMethods[T]):
         return FlatMap(self, fn, options)
 
     def fields(
-        self, /, *, seed: int = 0, salt: str | None = None, **fields_and_options: Any
+        self,
+        /,
+        *,
+        seed: int = 0,
+        salt: str | None = None,
+        batch_size: int | None = None,
+        drop_last: bool = False,
+        stack: bool | Mapping[str, bool] = True,
+        **fields_and_options: Any,
     ) -> Node[dict[str, Any]]:
         """Turn lists of dict samples into dicts of batched tensors.
 
         Each keyword that is not an option names a field and gives its list: per-sample operations,
-        which fuse into one native call, then any callables on the batch. None drops a field
-        unread. A field that is not named is decoded if it is an image, and stacked.
+        which fuse into one native call, then any steps on the batch. None drops a field unread. A
+        field that is not named is decoded if it is an image, and stacked.
+
+        With `batch_size` it takes single samples, and keeps batches full under `on_error="skip"`.
+        `stack=False`, or `stack={"image": False}`, gives lists of tensors, whose sizes may vary.
 
         >>> next(sn.source([{"x": 1, "y": 2}] * 2).batch(2).fields(y=None))
         {'x': tensor([1, 1])}
         """
         from spdl_nodes.nodes.fields import Fields
 
-        return Fields(self, seed, salt, fields_and_options)
+        batching = {"batch_size": batch_size, "drop_last": drop_last, "stack": stack}
+        return Fields(self, seed, salt, {**fields_and_options, **batching})
 
     # Group
 

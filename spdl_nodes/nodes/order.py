@@ -18,14 +18,21 @@ from spdl_nodes.nodes.batch import batches
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Mapping, Rearranging, checked_seed
+from spdl_nodes.nodes.quasi_random import QuasiRandom
 
 T = TypeVar("T", covariant=True)
 
 _BUFFER_AFTER_FILES = 1000
 
 
-def shuffle(node: Node[T], seed: int, buffer: int | None, salt: str | None) -> Node[T]:
+def shuffle(
+    node: Node[T], seed: int, buffer: int | None, window: int | None, salt: str | None
+) -> Node[T]:
     """Shuffle the items, and before that the files, if `node` streams files."""
+    if window is not None:
+        if buffer is not None:
+            raise ValueError("shuffle takes buffer= for a stream or window= for an index, not both")
+        return QuasiRandom(node, seed, window, salt)
     graph = node._as_operation()
     rewritten = graph._on_files(
         lambda files: Shuffle(files, seed, None, salt), lambda each: len(each.inputs) == 1

@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Any, Literal, Unpack
 
+import numpy as np
+
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.quasi_random import Pages
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.file_format import FileFormat
 from spdl_nodes.sources.file_set import FileSet, head_of
@@ -71,6 +74,7 @@ def _obstacle(files: FileSet, file_format: FileFormat) -> str | None:
 class IndexedReader(IndexedSource[Any]):
     _scans = True
     _dataset: IndexedFiles
+    _open_pages: int | None = None
 
     def __init__(self, records: IndexedFiles, file_format: FileFormat, outline: str) -> None:
         super().__init__(records)
@@ -86,6 +90,11 @@ class IndexedReader(IndexedSource[Any]):
     def _bind(self, run: Run) -> None:
         super()._bind(run)
         self._read = self._reader = ReadRecords(self._label(), self._dataset)
+
+    def _pages(self) -> Pages:
+        """For `shuffle(window=)`, each file is a page."""
+        self._length()
+        return Pages(np.array(self._dataset._starts))
 
     def _blocks(self, epoch: Epoch, indices: Indices) -> Iterator[Chunk]:
         if self._dataset not in epoch.shared:
