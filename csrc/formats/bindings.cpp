@@ -288,24 +288,10 @@ PyMethodDef methods[] = {
     {},
 };
 
-PyModuleDef_Slot slots[] = {
-    {Py_mod_exec, reinterpret_cast<void*>(fill_module)},
-#if PY_VERSION_HEX >= 0x030C0000
-    {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
-#endif
-#if PY_VERSION_HEX >= 0x030D0000
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {},
-};
-
-PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, "_native_formats", nullptr, 0, methods, slots, nullptr, nullptr, nullptr,
-};
-
 }  // namespace
 }  // namespace spdl_nodes::formats::python
 
 PyMODINIT_FUNC PyInit__native_formats() {
-  return PyModuleDef_Init(&spdl_nodes::formats::python::definition);
+  using namespace spdl_nodes::formats::python;
+  return spdl_nodes::define_module<methods, fill_module>("_native_formats");
 }

@@ -1,30 +1,14 @@
-// What bindings.cpp needs of Python: references, buffers, the GIL and errors.
+// What bindings.cpp needs of Python: values, buffers, the GIL and errors.
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "../python_module.h"
 
-#include <memory>
 #include <system_error>
 #include <vector>
 
 #include "bytes.h"
 
 namespace spdl_nodes::formats::python {
-
-// A Python exception is already set.
-struct Error {};
-
-template <typename T>
-T checked(T result) {
-  if (!result) throw Error();
-  return result;
-}
-
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Reference = std::unique_ptr<PyObject, Release>;
 
 inline Reference own(PyObject* object) { return Reference(checked(object)); }
 inline Reference none() { return own(Py_NewRef(Py_None)); }
@@ -121,7 +105,7 @@ PyObject* translate_errors(PyObject* module, PyObject* const* objects, Py_ssize_
     } catch (const FormatError& error) {
       set_format_error(error.what());
     }
-  } catch (const Error&) {
+  } catch (const PythonError&) {
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (const std::system_error& error) {

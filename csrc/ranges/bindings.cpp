@@ -1,6 +1,6 @@
 // The module spdl_nodes.io._native_ranges. Its stub describes the function.
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "../python_module.h"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,26 +8,11 @@
 #include <algorithm>
 #include <cerrno>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 namespace spdl_nodes::ranges {
 namespace {
-
-// A Python exception is already set.
-struct PythonError {};
-
-template <typename T>
-T checked(T result) {
-  if (!result) throw PythonError();
-  return result;
-}
-
-struct Release {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Reference = std::unique_ptr<PyObject, Release>;
 
 struct Range {
   long long offset;
@@ -141,21 +126,9 @@ PyObject* entry_point(PyObject*, PyObject* argument) {
 
 PyMethodDef methods[] = {{"read_ranges", entry_point, METH_O, nullptr}, {}};
 
-PyModuleDef_Slot slots[] = {
-#if PY_VERSION_HEX >= 0x030C0000
-    {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
-#endif
-#if PY_VERSION_HEX >= 0x030D0000
-    {Py_mod_gil, Py_MOD_GIL_NOT_USED},
-#endif
-    {},
-};
-
-PyModuleDef definition = {
-    PyModuleDef_HEAD_INIT, "_native_ranges", nullptr, 0, methods, slots, nullptr, nullptr, nullptr,
-};
-
 }  // namespace
 }  // namespace spdl_nodes::ranges
 
-PyMODINIT_FUNC PyInit__native_ranges() { return PyModuleDef_Init(&spdl_nodes::ranges::definition); }
+PyMODINIT_FUNC PyInit__native_ranges() {
+  return spdl_nodes::define_module<spdl_nodes::ranges::methods>("_native_ranges");
+}

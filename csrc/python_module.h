@@ -1,0 +1,46 @@
+// What every bindings file needs of Python: references, errors and the module's definition.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <memory>
+
+namespace spdl_nodes {
+
+// A Python exception is already set.
+struct PythonError {};
+
+template <typename T>
+T checked(T result) {
+  if (!result) throw PythonError();
+  return result;
+}
+
+struct Release {
+  void operator()(PyObject* object) const { Py_DECREF(object); }
+};
+using Reference = std::unique_ptr<PyObject, Release>;
+
+inline int add_nothing(PyObject*) { return 0; }
+
+// For a module that keeps no state, and so suits sub-interpreters and free threading.
+template <PyMethodDef* kMethods, int (*kFill)(PyObject*) = add_nothing>
+PyObject* define_module(const char* name) {
+  static PyModuleDef_Slot slots[] = {
+      {Py_mod_exec, reinterpret_cast<void*>(kFill)},
+#if PY_VERSION_HEX >= 0x030C0000
+      {Py_mod_multiple_interpreters, Py_MOD_PER_INTERPRETER_GIL_SUPPORTED},
+#endif
+#if PY_VERSION_HEX >= 0x030D0000
+      {Py_mod_gil, Py_MOD_GIL_NOT_USED},
+#endif
+      {},
+  };
+  static PyModuleDef definition = {
+      PyModuleDef_HEAD_INIT, name, nullptr, 0, kMethods, slots, nullptr, nullptr, nullptr,
+  };
+  return PyModuleDef_Init(&definition);
+}
+
+}  // namespace spdl_nodes
