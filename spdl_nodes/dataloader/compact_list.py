@@ -26,6 +26,7 @@ class CompactList(Sequence[T]):
 
     def __init__(self, items: Iterable[T] = ()) -> None:
         self._data, self._ends = bytearray(), array("q", [0])
+        item: Any
         for item in items:
             if type(item) is str:
                 self._data += _TEXT + item.encode(errors="surrogatepass")

@@ -17,7 +17,7 @@ from spdl_nodes.vision.stock_datasets import Fusion, fuse
 _ATTEMPTS = 10
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recipe:
     """What a worker needs to make batches."""
 

@@ -82,7 +82,7 @@ class _NumPy(_Twister):
     _last = b""
 
     def read(self) -> bytes:
-        bits = np.random.get_bit_generator()
+        bits = np.random.get_bit_generator()  # type: ignore[attr-defined]
         if type(bits) is not np.random.MT19937:
             return b""
         # `get_state` takes longer than a small batch does, so look first whether anything moved.
@@ -96,7 +96,9 @@ class _NumPy(_Twister):
     def write(self, state: bytes) -> None:
         if state:
             *words, place, has_spare, spare = _TWISTER.unpack(state)
-            np.random.set_state(("MT19937", words, place, int(has_spare), spare))
+            np.random.set_state(
+                ("MT19937", np.array(words, np.uint32), place, int(has_spare), spare)
+            )
             self._last = state
 
 

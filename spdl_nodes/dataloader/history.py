@@ -1,6 +1,7 @@
 """What a loader remembers from one loop to the next."""
 
 import weakref
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -12,7 +13,11 @@ from spdl_nodes.dataloader.generators import GLOBAL, Continuation, Generators, T
 from spdl_nodes.dataloader.order import Sampling
 from spdl_nodes.dataloader.progress import Meter, Progress
 from spdl_nodes.dataloader.state import Layout, Saved
+from spdl_nodes.engine.errors import whole_number
+from spdl_nodes.engine.options import Settings
 from spdl_nodes.nodes.ranks import find_placement
+
+_AS_THEY_ARE = nullcontext()
 
 
 class Setup:
@@ -20,6 +25,7 @@ class Setup:
 
     def __init__(self, loader: DataLoader[Any]) -> None:
         self._dataset, self._batch_size = loader.dataset, loader.batch_size
+        self._index_sampler = loader._index_sampler
         self._workers, self._persistent = loader.num_workers, bool(loader.persistent_workers)
         iterable = isinstance(loader.dataset, IterableDataset)
         self.sampling = None if iterable else Sampling(loader._index_sampler)
@@ -27,20 +33,38 @@ class Setup:
         own = {"loader": loader.generator, "sampler": getattr(holder, "generator", None)}
         #: The generators that the user has given to the loader and to its sampler.
         self.own = {name: Torch(each) for name, each in own.items() if each is not None}
-
-    def sampler_generators(self) -> Generators:
         names = self.sampling.global_generators() if self.sampling else []
-        return Generators({**GLOBAL.only(names).members, **self.own})
+        self.sampler_generators = Generators({**GLOBAL.only(names).members, **self.own})
+
+    def fits(self, loader: DataLoader[Any]) -> bool:
+        """Whether the loader still has these parts. Some subclasses replace its sampler."""
+        return (
+            self._index_sampler is loader._index_sampler
+            and self._dataset is loader.dataset
+            and (self.sampling is None or self.sampling.is_current())
+        )
+
+    def set_epoch(self, epoch: int) -> None:
+        if self.sampling is not None:
+            self.sampling.set_epoch(epoch)
+        if hasattr(self._dataset, "set_epoch"):
+            self._dataset.set_epoch(epoch)
+
+    def batches(self) -> int | None:
+        try:
+            return None if self.sampling is None else len(self._index_sampler)
+        except (TypeError, NotImplementedError):
+            return None
 
     def layout(self) -> Layout:
         sampling, length = self.sampling, None
         if sampling is not None:
             with suppress(TypeError, NotImplementedError):
                 length = len(self._dataset)  # type: ignore[arg-type]
-        ranked = sampling and sampling.distributed
+        ranked = sampling.distributed if sampling else None
         return Layout(
             length,
-            sampling and type(sampling.sampler).__name__,
+            type(sampling.sampler).__name__ if sampling else None,
             sampling.batch_size if sampling else self._batch_size,
             self._workers,
             self._persistent,
@@ -49,7 +73,10 @@ class Setup:
 
 
 class History:
-    def __init__(self) -> None:
+    """It does not refer to its loader, so the loader can keep its methods without a cycle."""
+
+    def __init__(self, setup: Setup, policy: Settings) -> None:
+        self.setup, self.policy = setup, policy
         self.meter = Meter()
         #: Of the loop that was last begun or advanced.
         self.progress: Progress | None = None
@@ -75,30 +102,39 @@ class History:
     def drawing(self) -> AbstractContextManager[None]:
         """The context in which the loader uses the global generators."""
         continuation = self.continuation
-        return continuation.in_place() if continuation and continuation.states else nullcontext()
+        return continuation.in_place() if continuation and continuation.states else _AS_THEY_ARE
 
-    def save(self, loader: DataLoader[Any]) -> Saved:
+    def set_epoch(self, epoch: int) -> None:
+        self.named_epoch = whole_number("epoch", epoch)
+        self.setup.set_epoch(self.named_epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return state.store(self._save())
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        if state_dict != {}:
+            self._load(state.parse(state_dict))
+
+    def _save(self) -> Saved:
         if self.loaded is not None:
             return Saved(
                 self.epoch, self.loaded.generators, self.loaded.position, self.loaded.layout
             )
-        setup, position = Setup(loader), None
+        setup, position = self.setup, None
         layout = setup.layout()
         if self.progress is not None:
             for iterator in self.iterators:
                 iterator._await_bookmarks(self.progress)
-            batches = None
-            with suppress(TypeError, NotImplementedError):
-                batches = len(loader) if setup.sampling and not self.progress.failures else None
+            batches = None if self.progress.failures else setup.batches()
             position = state.position_of(self.progress, layout, batches)
-        names = ["torch", *setup.sampler_generators().members] if layout.workers else GLOBAL.members
+        names = ["torch", *setup.sampler_generators.members] if layout.workers else GLOBAL.members
         generators = changed(self._at_first, GLOBAL.only(names).read())
         generators.update(self.continuation.states if self.continuation else {})
         generators.update(Generators(setup.own).read())
         return Saved(self.epoch, generators, position, layout)
 
-    def load(self, loader: DataLoader[Any], saved: Saved) -> None:
-        setup = Setup(loader)
+    def _load(self, saved: Saved) -> None:
+        setup = self.setup
         layout, position = setup.layout(), saved.position
         if position is not None and position["epoch"] == saved.epoch and not position["spent"]:
             state.fit(saved, layout, setup.sampling)

@@ -8,6 +8,7 @@ from warnings import warn
 
 import torch
 import torch.distributed as dist
+from torch.autograd.profiler import record_function
 from torch.utils.data import IterDataPipe, MapDataPipe
 from torch.utils.data import dataloader as stock
 from torch.utils.data.graph_settings import apply_sharding
@@ -16,7 +17,7 @@ from spdl_nodes.dataloader import state
 from spdl_nodes.dataloader.crew import Crew, Seeds
 from spdl_nodes.dataloader.fetch import Recipe, Reply
 from spdl_nodes.dataloader.generators import GLOBAL
-from spdl_nodes.dataloader.history import History, Setup
+from spdl_nodes.dataloader.history import History
 from spdl_nodes.dataloader.order import Order, Task
 from spdl_nodes.dataloader.pinning import Pinning
 from spdl_nodes.dataloader.processes import Processes
@@ -25,13 +26,14 @@ from spdl_nodes.dataloader.replica import Replica, seed_pipe
 from spdl_nodes.dataloader.schedule import Inline, Schedule
 from spdl_nodes.dataloader.state import Resume, Saved
 from spdl_nodes.dataloader.threads import Threads
-from spdl_nodes.engine.options import Settings
+from spdl_nodes.nodes.ranks import has_process_group
 
-_profiling = torch.autograd._profiler_enabled
+_PIPES = frozenset([IterDataPipe, MapDataPipe])
+_profiling = torch._C._autograd._profiler_enabled
 
 
 class _StandIn:
-    """The loader, for torch's checks and warnings, with nothing that they could draw from."""
+    """The loader, for torch's checks on pinning, with nothing that it could draw from."""
 
     dataset, _index_sampler = None, ()
 
@@ -45,9 +47,20 @@ class _StandIn:
 class LoaderIterator(stock._BaseDataLoaderIter):
     """It does not refer to its loader, so dropping both ends the workers at once."""
 
-    def __init__(self, loader: Any, recipe: Recipe, policy: Settings, history: History) -> None:
-        stand_in: Any = _StandIn(loader)
-        super().__init__(stand_in)
+    #: The batch whose error was last raised.
+    _failed: tuple[Task, Reply] | None
+    #: Batches to make and throw away.
+    _skip: int
+    #: What to tell the sampler when a resumed epoch is left for the next.
+    _next_sampler_epoch: int | None
+
+    def __init__(self, loader: Any, recipe: Recipe, history: History) -> None:
+        self._pin_memory, self._pg = False, None
+        if loader.pin_memory:
+            stand_in: Any = _StandIn(loader)
+            super().__init__(stand_in)
+        self._num_workers, self._timeout = loader.num_workers, loader.timeout
+        self._persistent_workers, self._collate_fn = loader.persistent_workers, loader.collate_fn
         if not self._num_workers and self._timeout:
             raise AssertionError("a timeout needs workers: it requires timeout == 0 without them")
         if self._num_workers and not loader.prefetch_factor:
@@ -56,16 +69,10 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         self._generator, self._context = loader.generator, loader.multiprocessing_context
         self._prefetch_factor, self._in_order = loader.prefetch_factor, loader.in_order
         self._threaded = loader.worker_method == "thread"
-        self._recipe, self._policy, self._history = recipe, policy, history
-        self._setup = Setup(loader)
-        self._profile_name = "enumerate(DataLoader)#{}DataLoaderIter.__next__".format(
-            "_MultiProcessing" if self._num_workers else "_SingleProcess"
-        )
-        if (
-            isinstance(self._dataset, IterDataPipe)
-            and dist.is_available()
-            and dist.is_initialized()
-        ):
+        self._recipe, self._policy, self._history = recipe, history.policy, history
+        self._setup = history.setup
+        self._is_pipe = not _PIPES.isdisjoint(type(self._dataset).__mro__)
+        if self._is_pipe and recipe.iterable and has_process_group():
             self._pg = dist.new_group(backend="gloo")
         self._schedule: Schedule | Inline | None = None
         self._finaliser: Any = None
@@ -90,7 +97,8 @@ class LoaderIterator(stock._BaseDataLoaderIter):
 
     def __next__(self) -> Any:
         if _profiling():
-            with torch.autograd.profiler.record_function(self._profile_name):
+            kind = "_MultiProcessing" if self._num_workers else "_SingleProcess"
+            with record_function(f"enumerate(DataLoader)#{kind}DataLoaderIter.__next__"):
                 batch = self._next_data()
         else:
             batch = self._next_data()
@@ -106,7 +114,7 @@ class LoaderIterator(stock._BaseDataLoaderIter):
             )
         return batch
 
-    def _next_data(self) -> Any:  # type: ignore[override]
+    def _next_data(self) -> Any:
         history = self._history
         if self._untouched:
             self._catch_up()
@@ -155,9 +163,11 @@ class LoaderIterator(stock._BaseDataLoaderIter):
     def _start(self) -> None:
         history = self._history
         saved, continuation = history.loaded, history.continuation
-        self._failed: tuple[Task, Reply] | None = None
+        self._failed = None
         self._may_roll = self._resumed = self._inherits_workers = False
         self._skip, self._next_sampler_epoch = 0, None
+        if history.named_epoch is not None and self._setup.sampling is not None:
+            self._setup.sampling.set_epoch(history.named_epoch)  # Fabric counts from 0 again.
         if continuation is not None:
             if saved is None:
                 continuation.yield_to_seeded()
@@ -211,33 +221,36 @@ class LoaderIterator(stock._BaseDataLoaderIter):
             self._persistent_workers and self._schedule is not None and not self._schedule.closed
         )
         if self._inherits_workers:
-            progress = self._new_progress(number, self._progress.seeds)
-            progress.seeds = progress.seeds._replace(shared=self._draw_shared_seed())
-            self._launch(progress)
+            order = self._new_order()
+            seeds = self._progress.seeds._replace(shared=self._draw_shared_seed())
+            self._launch(self._new_progress(number, seeds, order))
             return
         self._shutdown_workers()
-        progress = self._new_progress(number, Seeds(self._num_workers, 0, self._draw_shared_seed()))
-        progress.seeds = progress.seeds._replace(base=self._draw_base_seed())
+        shared, order = self._draw_shared_seed(), self._new_order()
+        seeds = Seeds(self._num_workers, self._draw_base_seed(), shared)
+        progress = self._new_progress(number, seeds, order)
         self._launch(progress, reopens=bool(self._num_workers))
 
     def _draw_base_seed(self) -> int:
         return int(torch.empty((), dtype=torch.int64).random_(generator=self._generator).item())
 
     def _draw_shared_seed(self) -> int | None:
-        if not isinstance(self._dataset, IterDataPipe):
+        if not (self._is_pipe and self._recipe.iterable):
             return None
         return int(stock._share_dist_seed(self._generator, self._pg))
 
-    def _new_order(self) -> Order | None:
+    def _new_order(self, opens: bool = True) -> Order | None:
         setup, recipe = self._setup, self._recipe
         if setup.sampling is None:
             return None
-        generators = setup.sampler_generators()
-        return Order(setup.sampling, generators, recipe.regroups, recipe.snapshot_every)
-
-    def _new_progress(self, number: int, seeds: Seeds, opens: bool = True) -> Progress:
-        if (order := self._new_order()) is not None and opens:
+        order = Order(
+            setup.sampling, setup.sampler_generators, recipe.regroups, recipe.snapshot_every
+        )
+        if opens:
             order.open()
+        return order
+
+    def _new_progress(self, number: int, seeds: Seeds, order: Order | None = None) -> Progress:
         return Progress(number, seeds, order, self._policy, self._history.meter)
 
     def _launch(self, progress: Progress, reopens: bool = False, resumes: bool = False) -> None:
@@ -246,21 +259,19 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         if self._schedule is None or self._schedule.closed or not self._num_workers:
             self._schedule = self._hire(progress.seeds)
         if reopens:  # Having started its workers, torch's loader does these two once more.
-            if (order := self._new_order()) is not None:
-                order.open()
-            progress.order = order
+            progress.order = self._new_order()
             self._draw_shared_seed()
         self._schedule.begin(progress, resumes)
 
     def _hire(self, seeds: Seeds) -> Schedule | Inline:
-        recipe, is_pipe = self._recipe, isinstance(self._dataset, IterDataPipe | MapDataPipe)
+        recipe, is_pipe = self._recipe, self._is_pipe
         if not self._num_workers:
             if is_pipe:
                 seed_pipe(recipe.dataset, seeds.shared)
-                apply_sharding(recipe.dataset, self._world_size, self._rank)
+                apply_sharding(recipe.dataset, *stock._get_distributed_settings())
             return Inline(Replica(recipe, GLOBAL, in_trainer=True), self._pin_memory)
         if is_pipe:
-            arguments = (recipe.worker_init_fn, self._world_size, self._rank)
+            arguments = (recipe.worker_init_fn, *stock._get_distributed_settings())
             recipe = replace(
                 recipe, worker_init_fn=partial(stock._sharding_worker_init_fn, *arguments)
             )
@@ -307,7 +318,7 @@ class LoaderIterator(stock._BaseDataLoaderIter):
                 self._may_roll = leaves or not named
             elif named and not leaves:
                 self._schedule, seeds = None, Seeds(self._num_workers, 0, None)
-                self._progress = history.progress = self._new_progress(number, seeds, opens=False)
+                self._progress = history.progress = self._new_progress(number, seeds)
             else:
                 self._begin(number + (self._next_epoch is None))
         history.loaded = history.named_epoch = None
@@ -316,7 +327,7 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         position, sampling = resume.position, self._setup.sampling
         base = position["base_seed"] if resume.own else self._own_base_seed(position["base_seed"])
         seeds = Seeds(self._num_workers, base, position["shared_seed"])
-        progress = self._new_progress(position["epoch"], seeds, opens=False)
+        progress = self._new_progress(position["epoch"], seeds, self._new_order(opens=False))
         progress.turn, progress.finished = position["turn"], position["finished"]
         progress.delivered, self._skip = position["delivered"] - resume.skip, resume.skip
         if progress.tally is not None:

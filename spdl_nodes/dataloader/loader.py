@@ -7,11 +7,10 @@ from typing import Any, Literal, TypeVar
 import torch.utils.data
 from torch.utils.data import DistributedSampler, IterableDataset, RandomSampler, SequentialSampler
 
-from spdl_nodes.dataloader import graph, state
+from spdl_nodes.dataloader import graph
 from spdl_nodes.dataloader.fetch import Recipe
-from spdl_nodes.dataloader.history import History
+from spdl_nodes.dataloader.history import History, Setup
 from spdl_nodes.dataloader.iterator import LoaderIterator
-from spdl_nodes.dataloader.order import Sampling
 from spdl_nodes.engine.epoch import Failure
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.options import Catch, Settings
@@ -20,6 +19,9 @@ from spdl_nodes.nodes.node import Node
 
 T = TypeVar("T", covariant=True)
 
+_STATE_METHODS = ("state_dict", "load_state_dict", "set_epoch")
+_OPTIONS = ("num_workers", "generator", "worker_method", "on_error", "catch", "max_failures")
+
 
 class _CurrentEpoch:
     """Not a property, so that a subclass can go on having an attribute of this name."""
@@ -27,7 +29,7 @@ class _CurrentEpoch:
     def __get__(self, loader: "DataLoader[Any] | None", owner: type) -> Any:
         if loader is None:
             return self
-        return loader._history.epoch if loader._node is None else loader._node.epoch
+        return loader._keeper.epoch
 
 
 class DataLoader(torch.utils.data.DataLoader[T]):
@@ -91,7 +93,6 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self.worker_method, self.native = worker_method, native
         self.on_error, self.catch, self.max_failures = on_error, catch, max_failures
         self.snapshot_every_n_steps = snapshot_every_n_steps
-        self._history = History()
         super().__init__(
             dataset,
             batch_size,
@@ -111,7 +112,7 @@ class DataLoader(torch.utils.data.DataLoader[T]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        self._policy()
+        self._begin_history()
 
     def __iter__(self) -> Any:
         return super().__iter__() if self._node is None else iter(self._node)
@@ -127,39 +128,35 @@ class DataLoader(torch.utils.data.DataLoader[T]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no workers and no place in an epoch."""
-        return {**vars(self), "_iterator": None, "_history": None}
+        own = {name: each for name, each in vars(self).items() if name not in _STATE_METHODS}
+        return {**own, "_iterator": None, "_history": None}
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        vars(self).update(attributes, _history=History())
+        vars(self).update(attributes)
+        self._begin_history()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in _OPTIONS and "_history" in vars(self):
+            self._history.setup, self._history.policy = Setup(self), self._policy()
 
     def state_dict(self) -> dict[str, Any]:
         """Return the place after the last batch received, as plain data. It starts no worker."""
-        if self._node is not None:
-            return self._node.state_dict()
-        return state.store(self._history.save(self))
+        return self._keeper.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Make the next loop go on from a state, or begin the next epoch if nothing is left.
 
         Raises `StateMismatch` if the rest of that epoch cannot be told.
         """
-        if self._node is not None:
-            self._node.load_state_dict(state_dict)
-        elif state_dict != {}:
-            self._history.load(self, state.parse(state_dict))
+        self._keeper.load_state_dict(state_dict)
 
     def set_epoch(self, epoch: int) -> None:
         """Name the next loop's epoch, also to a sampler or dataset that has `set_epoch`.
 
         A state that was just loaded is kept if it is in that epoch.
         """
-        if self._node is not None:
-            self._node.set_epoch(epoch)
-            return
-        self._history.named_epoch = epoch = whole_number("epoch", epoch)
-        Sampling(self._index_sampler).set_epoch(epoch)
-        if hasattr(self.dataset, "set_epoch"):
-            self.dataset.set_epoch(epoch)
+        self._keeper.set_epoch(epoch)
 
     def stats(self) -> Stats:
         """Return the samples and batches so far, and the time spent reading and collating them."""
@@ -184,16 +181,30 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     def _node(self) -> Node[Any] | None:
         return self.dataset.node if isinstance(self.dataset, graph.Graph) else None
 
+    @property
+    def _keeper(self) -> Node[Any] | History:
+        """What has the epoch and the state."""
+        return self._node or self._history
+
+    def _begin_history(self) -> None:
+        self._history = History(Setup(self), self._policy())
+        # Fabric's wrapper has a copy of our attributes, and none of our methods.
+        for name in _STATE_METHODS:
+            if getattr(type(self), name) is getattr(DataLoader, name):
+                vars(self)[name] = getattr(self._keeper, name)
+
     def _get_iterator(self) -> LoaderIterator:
         self.check_worker_number_rationality()
-        return LoaderIterator(self, self._recipe(), self._policy(), self._history)
+        if not self._history.setup.fits(self):
+            self._history.setup = Setup(self)
+        return LoaderIterator(self, self._recipe(), self._history)
 
     def check_worker_number_rationality(self) -> None:
         if self.worker_method != "thread":  # Threads that wait for I/O may well outnumber CPUs.
             super().check_worker_number_rationality()
 
     def _policy(self) -> Settings:
-        """Check our own arguments, which may have been assigned since."""
+        """Check our own arguments."""
         one_of("worker_method", self.worker_method, ("process", "multiprocessing", "thread"))
         if self.worker_method == "thread" and self.multiprocessing_context is not None:
             raise ValueError("multiprocessing_context is for processes, not worker_method='thread'")
@@ -208,12 +219,12 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         return policy
 
     def _recipe(self) -> Recipe:
-        sampling = Sampling(self._index_sampler) if self.on_error != "raise" else None
+        sampling = self._history.setup.sampling if self.on_error != "raise" else None
         return Recipe(
             self.dataset,
             self.collate_fn,
             self.worker_init_fn,
-            iterable=isinstance(self.dataset, IterableDataset),
+            iterable=self._history.setup.sampling is None,
             batched=self._auto_collation,
             batch_size=self.batch_size,
             drop_last=self.drop_last,

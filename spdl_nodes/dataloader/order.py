@@ -54,9 +54,13 @@ class Sampling:
         self.sampler = index_sampler.sampler if stock else index_sampler
         self.batch_size: int | None = index_sampler.batch_size if stock else None
         self.drop_last = stock and index_sampler.drop_last
+        self._index_sampler, self._parts = index_sampler, _parts(index_sampler)
         self._layers = list(islice(_layers(self.sampler), _DEEPEST))
         holder = self.find("epoch", int)
         self._has_epoch = holder if hasattr(holder, "set_epoch") else None
+
+    def is_current(self) -> bool:
+        return all(map(operator.is_, self._parts, _parts(self._index_sampler)))
 
     def find(self, attribute: str, kind: type) -> Any:
         """Return the sampler, or one that it wraps, if its `attribute` is of that `kind`."""
@@ -165,6 +169,7 @@ class Order:
         if self._iterator is None:
             self._attach(iter(self._sampling.sampler))
         task = self._pull_task()
+        self._drew = self._drew or type(self._sampling.sampler) in _DRAW_FROM_TORCH
         self._drew = self._drew or before != self._generators.read()
         return task
 
@@ -273,6 +278,18 @@ class Order:
         self._taken += len([*islice(self._iterator, taken - self._taken)]) if self._size else 0
 
 
+def _parts(index_sampler: Any) -> tuple[Any, ...]:
+    """Return what users assign to between epochs."""
+    sampler = getattr(index_sampler, "sampler", index_sampler)
+    size = getattr(index_sampler, "batch_size", None)
+    return (
+        sampler,
+        size,
+        getattr(index_sampler, "drop_last", None),
+        getattr(sampler, "generator", None),
+    )
+
+
 def _layers(sampler: Any) -> Iterator[Any]:
     while sampler is not None:
         yield sampler
@@ -282,7 +299,9 @@ def _layers(sampler: Any) -> Iterator[Any]:
 
 def _digest(index: Any) -> int:
     """Return a number that another order would hardly give. It reads only a batch's two ends."""
-    if isinstance(index, list | tuple):
+    if type(index) is int:
+        return index
+    if isinstance(index, (list, tuple)):
         return _digest(index[0]) * 31 + _digest(index[-1]) + len(index) if index else 0
     if isinstance(index, str):
         return zlib.crc32(index.encode(errors="replace"))

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data._utils import signal_handling
 from torch.utils.data._utils import worker as torch_worker
 
 from spdl_nodes.dataloader import collate, wire
@@ -138,7 +137,7 @@ class Processes:
         """Let each finish the batch that it is making, which may be writing a cache."""
         self.interrupt()
         try:
-            for end, seconds in ((None, timeout), ("terminate", 1), ("kill", 1)):
+            for end, seconds in (("", timeout), ("terminate", 1), ("kill", 1)):
                 deadline = monotonic() + seconds
                 alive = [process for process in self.workers if process.exitcode is None]
                 for process in alive if end else ():
@@ -146,8 +145,10 @@ class Processes:
                 for process in alive:
                     process.join(max(deadline - monotonic(), 0))
         finally:
-            for each in (*self._channels, *self._sockets, *self._lifelines):
-                each.close()
+            for channel in self._channels:
+                channel.close()
+            for connection in (*self._sockets, *self._lifelines):
+                connection.close()
 
 
 def _serve(
@@ -165,7 +166,7 @@ def _serve(
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER)
     # A collection would write to every object inherited from the trainer, and so copy its page.
     gc.freeze()
-    signal_handling._set_worker_signal_handlers()
+    torch._C._set_worker_signal_handlers()
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the trainer's to handle.
     torch.set_num_threads(1)
     seed, recipe = seeds.base + worker_id, parcel.pop()

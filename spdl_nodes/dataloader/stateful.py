@@ -15,7 +15,7 @@ _NOTHING = object()
 
 
 def is_stateful(value: Any) -> bool:
-    return all(callable(getattr(value, name, None)) for name in ("state_dict", "load_state_dict"))
+    return hasattr(value, "load_state_dict") and callable(getattr(value, "state_dict", None))
 
 
 class Snapshots:

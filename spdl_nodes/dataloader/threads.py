@@ -147,7 +147,8 @@ def _twin(dataset: Any, twins: dict[int, Any]) -> Any:
     if id(dataset) not in twins:
         twins[id(dataset)] = dataset
         with suppress(TypeError):  # It keeps its data elsewhere than in attributes, as a list does.
-            attributes, twin = vars(dataset), object.__new__(_without_finaliser(type(dataset)))
+            attributes = vars(dataset)
+            twin: Any = object.__new__(_without_finaliser(type(dataset)))
             if not any(vars(kind).get("__slots__") for kind in type(dataset).__mro__):
                 twins[id(dataset)] = twin
                 vars(twin).update({name: _member(each, twins) for name, each in attributes.items()})

@@ -1,0 +1,8 @@
+"""The cost of starting an epoch, with new workers for each."""
+
+from benchmarks.drop_in import add_loaders, labelled_rows, rows_job
+
+job = rows_job("Epochs of 4 batches, each with new workers", 128, [2])
+add_loaders(
+    job, lambda: labelled_rows(job.items), batch_size=32, shuffle=True, persistent_workers=False
+)
