@@ -26,7 +26,7 @@ demo:
 
 test:
 	@$(SETUP) test
-	$(RUN) pytest
+	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-3.14:
 	@$(SETUP) test
