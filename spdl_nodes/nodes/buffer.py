@@ -28,7 +28,7 @@ class Prefetch(Operation[T]):
         one_of("backend", backend, ("thread", "process"))
         self._depth = whole_number("depth", depth, least=1)
         self._backend, self._across_epochs = backend, across_epochs
-        transfers = [node for node in self.input._walk() if node._kind in _TRANSFERS]
+        transfers = [node for node in self.input._walk() if _is_transfer(node)]
         if backend == "process" and transfers:
             raise ValueError(
                 f"the effect of {transfers[0]._label()} would be lost on the way from the "
@@ -69,6 +69,10 @@ class Prefetch(Operation[T]):
             )
         self._latest = feed
         return feed.deliver(epoch)
+
+
+def _is_transfer(node: Operation[Any]) -> bool:
+    return node._kind in _TRANSFERS or getattr(node, "_transfers", False)
 
 
 def _open(

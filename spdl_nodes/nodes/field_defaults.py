@@ -38,6 +38,10 @@ class _Document:
     value: Any
 
 
+#: What only `collate_default` turns into a value for the user.
+Wrapped = _Pixels | _Stored | _Document
+
+
 def _whole_number(data: Any) -> int:
     try:
         return int(data if type(data) is bytes and data.isdigit() else _text(data))

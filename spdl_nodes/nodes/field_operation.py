@@ -101,6 +101,8 @@ class FieldOperation(ABC):
     allocates: bool = True
     #: The fields that it reads or replaces through `rows.fields`. Their own lists run first.
     other_fields: Sequence[str] = ()
+    #: Where it moves the batch, if that is its job.
+    _device: torch.device | None = None
 
     def declare(self, given: SampleSpec) -> SampleSpec | None:
         """Return what it gives for such samples, or raise if it cannot take them.

@@ -66,6 +66,20 @@ class SampleOperation(ABC):
         return None
 
 
+class SampleFunction(ABC):
+    """A step that runs Python on each decoded sample, in the workers."""
+
+    draws: ClassVar[bool] = True
+
+    @abstractmethod
+    def call(self, value: Any, seed: int) -> Any:
+        """Return what becomes of `value`. An image is a `(C, H, W)` tensor."""
+
+    def moves_pixels(self) -> str | None:
+        """Name a part of it that is known to change the geometry, which no field could follow."""
+        return None
+
+
 class Following(ABC):
     """Starts the list of a field that goes through the geometry of the field `like`."""
 

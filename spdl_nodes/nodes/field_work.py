@@ -1,103 +1,37 @@
 """The work of `fields`: decode runs of samples, then make tensors of a batch."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.errors import describe, escaped_stop
-from spdl_nodes.engine.options import Options
 from spdl_nodes.engine.readers import Reader
-from spdl_nodes.engine.seeds import Hashes, hashes, make_key
+from spdl_nodes.engine.seeds import Hashes
 from spdl_nodes.engine.work import Failed, Outcome
 from spdl_nodes.io import File
+from spdl_nodes.nodes.field_batch import Finishing, Memory, Path, run_steps
 from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
-from spdl_nodes.nodes.field_protocol import Decoder, RunReader, SampleOperation
+from spdl_nodes.nodes.field_plan import Plan
+from spdl_nodes.nodes.field_protocol import RunReader
+from spdl_nodes.nodes.field_stacking import leave_unstacked, stack
+from spdl_nodes.nodes.field_stages import InBatch, Route, SampleRun
 
 #: One sample's values by field.
-Decoded = dict[str, Any]
+Decoded: TypeAlias = dict[Any, Any]
+#: A batch's memory, for each output whose shape is known.
+Arrays: TypeAlias = dict[Path, NDArray[Any]]
 
-_RANDOM_NAMES = (
-    "Rand",
-    "ColorJitter",
-    "AutoAugment",
-    "TrivialAugment",
-    "AugMix",
-    "ElasticTransform",
-    "GaussianBlur",
-    "ScaleJitter",
-    "JPEG",
-)
 _PLAIN = (int, float, str, bool, type(None))
 
 
-class _InBatch:
-    """Stands for a value that has been written to the batch's memory."""
-
-
-@dataclass(frozen=True)
-class Field:
-    """A field's list: its per-sample operations, fused, and its callables on the batch."""
-
-    decoder: Decoder | None = None
-    callables: tuple[Callable[[Any], Any], ...] = ()
-    draws: bool = False
-
-    @staticmethod
-    def parse(name: str, steps: Any) -> "Field | None":
-        if steps is None:
-            return None
-        if not isinstance(steps, list | tuple):
-            raise TypeError(
-                f"fields got {name}={describe(steps)}, but a field takes a list of operations, "
-                f"like {name}=[...], or None to drop it. The options are seed, salt, "
-                + ", ".join(option for option in Options.__annotations__ if option != "key")
-            )
-        operations = list(takewhile(lambda step: isinstance(step, SampleOperation), steps))
-        callables = tuple(steps[len(operations) :])
-        for step in callables:
-            _check_batch_callable(name, step)
-        decoder = type(operations[0]).fuse(operations) if operations else None
-        return Field(decoder, callables, any(step.draws for step in operations))
-
-
-def _check_batch_callable(name: str, step: Any) -> None:
-    if isinstance(step, SampleOperation):
-        raise TypeError(
-            f"in field {name!r}, {step!r} acts on each sample, but follows a callable on the "
-            "whole batch; move it before that"
-        )
-    if isinstance(step, type) or not callable(step):
-        raise TypeError(
-            f"in field {name!r}, {describe(step)} is neither an operation nor a function on the "
-            "batch; an operation is written with its brackets, like V.RandomHorizontalFlip()"
-        )
-    if type(step).__module__.startswith("torchvision.") and type(step).__name__ == "ToTensor":
-        raise TypeError(
-            f"in field {name!r}, the batch is a tensor already; V.Normalize(mean, std) does the "
-            "work of torchvision's ToTensor and Normalize"
-        )
-    if (drawing := _random_torchvision(step)) is not None:
-        raise TypeError(
-            f"in field {name!r}, torchvision's {type(drawing).__name__} would draw once for the "
-            "whole batch. Use the operation from spdl_nodes.vision, or apply it to each sample "
-            "with .random_map(sn.seeded(transform)) before .batch()."
-        )
-
-
-def _random_torchvision(step: Any) -> Any:
-    kind = type(step)
-    if kind.__module__.startswith("torchvision.") and kind.__name__.startswith(_RANDOM_NAMES):
-        return step
-    parts = getattr(step, "transforms", None)
-    if not isinstance(parts, list | tuple):
-        parts = list(step.children()) if isinstance(step, torch.nn.Module) else []
-    return next((found for part in parts if (found := _random_torchvision(part)) is not None), None)
+class _Id:
+    """The key of a decoded sample's dataset id."""
 
 
 @dataclass
@@ -106,7 +40,7 @@ class Samples:
 
     keys: Sequence[Any]
     seeds: Hashes
-    memory: dict[str, NDArray[Any]]
+    memory: Arrays
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -114,7 +48,7 @@ class Samples:
     def __getitem__(self, part: Any) -> Any:
         if not isinstance(part, slice):
             return self.keys[part]
-        memory = {name: array[part] for name, array in self.memory.items()}
+        memory = {path: array[part] for path, array in self.memory.items()}
         return Samples(self.keys[part], self.seeds[part], memory)
 
 
@@ -122,22 +56,19 @@ class Samples:
 class FieldWork:
     """A `Task` over `Samples`."""
 
-    fields: dict[str, Field | None]
+    plan: Plan
     read: Reader | None
-    tolerated: Any
+    #: It runs in a process of ours, whose global generators it may seed.
+    reseeds: bool
 
     def __post_init__(self) -> None:
-        self._decoders = {
-            name: field.decoder for name, field in self.fields.items() if field and field.decoder
-        }
-        self._keys = {name: make_key(name) for name in self._decoders}
-        self._required = {name for name, field in self.fields.items() if field is not None}
-        self._dropped = self.fields.keys() - self._required
+        plan = self.plan
+        routes = plan.routes.items()
+        self._staged = {name: route for name, route in routes if route.stages or route.branches}
+        self._required = set(plan.sources.values())
+        self._unread = plan.dropped - self._required
+        self._made = {name: source for name, source in plan.sources.items() if name != source}
         self._run_reader = self.read if isinstance(self.read, RunReader) else None
-
-    def fixed_shapes(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
-        decoders = self._decoders.items()
-        return {name: (each.shape, each.dtype) for name, each in decoders if each.shape is not None}
 
     def identify_key(self, key: Any) -> str:
         return describe(key) if self.read is None else f"index {key} of the source"
@@ -145,20 +76,21 @@ class FieldWork:
     def __call__(self, keys: Samples, seconds: float, progress: Any = None) -> Outcome:
         started = perf_counter()
         samples, unread = self._read_samples(keys.keys, progress)
-        outputs = []
-        errors: dict[int, Exception] = {}
-        for row, sample in _tracked(samples, progress):
-            try:
-                outputs.append(self._decode_defaults(sample))
-            except Exception as error:
-                outputs.append({})
-                errors[row] = error
-        for name in self._decoders:
-            self._decode_field(name, keys, outputs, errors, progress)
+        ids = None
+        if self.plan.needs_ids:
+            ids, samples = [each.id for each in samples], [each.item for each in samples]
+        run = SampleRun(len(samples), keys.memory, progress, self.reseeds, ids)
+        outputs = [output or {} for output in run.each(self._decode_defaults, samples)]
+        for name, route in self._staged.items():
+            column = route.run([each.get(name) for each in outputs], keys.seeds[: run.count], run)
+            for output, value in zip(outputs, column, strict=True):
+                output[name] = value
+        for output, id in zip(outputs, ids or (), strict=False):
+            output[_Id] = id
         results: list[Any] = [*outputs, *([] if unread is None else [Failed(unread, None)])]
-        for row, failure in errors.items():
+        for row, failure in run.errors.items():
             results[row] = Failed(escaped_stop(failure), describe(samples[row]))
-        failed = [*sorted(errors), *([] if unread is None else [len(samples)])]
+        failed = [*sorted(run.errors), *([] if unread is None else [len(samples)])]
         return Outcome(results, perf_counter() - started, failed)
 
     def _read_samples(
@@ -167,9 +99,11 @@ class FieldWork:
         if self.read is None:
             return keys, None
         if self._run_reader is not None:
-            return self._run_reader.read_run(keys, self._dropped)
-        samples = []
-        for _, key in _tracked(keys, progress):
+            return self._run_reader.read_run(keys, self._unread)
+        samples: list[Any] = []
+        for key in keys:
+            if progress is not None:
+                progress[0] = len(samples)
             try:
                 samples.append(self.read(key))
             except Exception as error:
@@ -178,51 +112,62 @@ class FieldWork:
 
     def _decode_defaults(self, sample: Any) -> Decoded:
         if not isinstance(sample, Mapping):
-            parts = "s[0], 'label': s[1]" if isinstance(sample, tuple | list) else "s"
-            raise TypeError(
-                f"fields takes samples that are dicts, got a {type(sample).__name__}; before "
-                f".batch(), name its parts, like .map(lambda s: {{'image': {parts}}})"
-            )
+            raise _not_a_dict(sample)
         if not self._required <= sample.keys():
             missing = min(self._required - sample.keys())
             raise KeyError(f"fields was given {missing}=, but the sample has only {list(sample)}")
-        decoded = {name: sample[name] for name in sample if name not in self._dropped}
+        dropped, made = self.plan.dropped, self._made
+        decoded = {name: sample[name] for name in sample if name not in dropped}
+        for name, source in made.items():
+            decoded[name] = sample[source]
         for name, value in decoded.items():
-            if name not in self._decoders:
+            if name not in self._staged:
                 if not isinstance(value, _PLAIN):
-                    decoded[name] = decode_default(name, value)
+                    decoded[name] = decode_default(made.get(name, name), value)
             elif isinstance(value, File) and not value.is_local:  # Once, whatever its format.
                 decoded[name] = value.read()
         return decoded
 
-    def _decode_field(
-        self,
-        name: str,
-        keys: Samples,
-        outputs: list[Decoded],
-        errors: dict[int, Exception],
-        progress: Any,
-    ) -> None:
-        decoder, memory = self._decoders[name], keys.memory.get(name)
-        seeds = hashes(self._keys[name], keys.seeds)
-        if memory is not None and not errors:
-            count = len(outputs)
-            values = [output[name] for output in outputs]
-            errors.update(decoder.decode_into(values, seeds[:count], memory[:count]))
-            for output in outputs:
-                output[name] = _InBatch
-            return
-        for row, output in _tracked(outputs, progress):
-            try:
-                if row not in errors:
-                    output[name] = decoder.decode(output[name], int(seeds[row]))
-            except Exception as error:
-                errors[row] = error
 
-    def collate(
-        self, samples: list[Decoded], rows: list[int], memory: dict[str, NDArray[Any]]
-    ) -> dict[str, Any]:
-        """Make the batch of `samples`, which were decoded for these `rows` of `memory`."""
+def _not_a_dict(sample: Any) -> TypeError:
+    if isinstance(sample, list) and sample and isinstance(sample[0], Mapping):
+        return TypeError(
+            "fields takes samples that are dicts, got a list of them; use either .batch() or "
+            "batch_size=, once"
+        )
+    parts = "s[0], 'label': s[1]" if isinstance(sample, tuple | list) else "s"
+    return TypeError(
+        f"fields takes samples that are dicts, got a {type(sample).__name__}; before "
+        f".batch(), name its parts, like .map(lambda s: {{'image': {parts}}})"
+    )
+
+
+@dataclass
+class Gathered:
+    """The samples of one batch, and the row of which memory each was decoded for."""
+
+    samples: list[Decoded] = field(default_factory=list)
+    homes: list[Arrays] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    positions: list[Any] = field(default_factory=list)
+
+    def add(self, kept: Chunk, home: Arrays, rows: list[int]) -> None:
+        self.samples += kept.items
+        self.homes += [home] * len(rows)
+        self.rows += rows
+        self.positions.extend(kept.positions)
+
+
+class Collator:
+    """Makes batches of decoded samples, on the pulling thread."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._memory = plan, Memory()
+
+    def __call__(self, batch: Gathered, arrays: Arrays, seeds: Any) -> dict[str, Any]:
+        """Make the batch in `arrays`. `seeds()` gives its samples' seeds."""
+        plan, samples = self._plan, batch.samples
+        ids = [sample.pop(_Id) for sample in samples] if plan.needs_ids else None
         names = samples[0].keys()
         if (odd := next((each for each in samples if each.keys() != names), None)) is not None:
             raise KeyError(
@@ -230,36 +175,48 @@ class FieldWork:
                 f"{_outline(odd)}; drop the optional ones, like .fields(extra=None), or name them, "
                 "like .fields(extra=[], on_error='skip'), to skip the samples that lack them"
             )
-        batch = {}
-        for name in names:
-            values = [sample[name] for sample in samples]
-            value = self._collate_field(name, values, rows, memory.get(name))
-            with torch.no_grad():  # As it would be on any other thread.
-                for function in (self.fields.get(name) or Field()).callables:
-                    value = function(value)
-            batch[name] = value
-        return batch
+        plan.check_stack_names(names)
+        with torch.no_grad():  # As it would be on any other thread.
+            fields = {}
+            for name in names:
+                route = plan.routes.get(name) or Route((name,), 0, stacks=plan.stacks(name))
+                fields[name] = self._stacked(route, [each[name] for each in samples], batch, arrays)
+            if plan.finishing:
+                finishing = Finishing(fields, seeds(), ids, self._memory)
+                for name in plan.finishing:
+                    fields[name] = _finished(plan.routes[name], fields[name], finishing)
+        return fields
 
-    def _collate_field(
-        self, name: str, values: list[Any], rows: list[int], memory: NDArray[Any] | None
-    ) -> Any:
-        if memory is not None:
-            for place, (row, value) in enumerate(zip(rows, values, strict=True)):
-                if value is not _InBatch or row != place:  # Skipped samples leave gaps to close.
-                    memory[place] = memory[row] if value is _InBatch else value
-            return self._decoders[name].as_tensor(memory[: len(rows)])
-        if name in self._decoders:
-            return self._decoders[name].as_tensor(stack_sized(name, values))
-        return collate_default(name, values)
+    def _stacked(self, route: Route, values: list[Any], batch: Gathered, arrays: Arrays) -> Any:
+        if route.branches:
+            pairs = zip(route.branches, zip(*values, strict=True), strict=True)
+            return [self._stacked(branch, list(each), batch, arrays) for branch, each in pairs]
+        name, decoder = route.path[0], route.decoder
+        if decoder is None:
+            if not route.stacks:
+                return leave_unstacked(name, values)
+            if route.stages or len(route.path) > 1:
+                return stack(name, values, partial(self._memory.empty, route.path))
+            return collate_default(name, values)
+        if (memory := arrays.get(route.path)) is not None:
+            places = zip(values, batch.homes, batch.rows, strict=True)
+            for place, (value, home, row) in enumerate(places):
+                if value is not InBatch:
+                    memory[place] = value
+                elif row != place or home is not arrays:  # Skipped samples leave gaps to close.
+                    memory[place] = home[route.path][row]
+            tensor = decoder.as_tensor(memory[: len(values)])
+            return tensor if route.stacks else list(tensor)
+        if route.stacks:
+            return decoder.as_tensor(stack_sized(name, values))
+        return [decoder.as_tensor(value[None])[0] for value in values]
+
+
+def _finished(route: Route, value: Any, batch: Finishing) -> Any:
+    if route.branches:
+        return [_finished(*pair, batch) for pair in zip(route.branches, value, strict=True)]
+    return run_steps(route.steps, value, batch)
 
 
 def _outline(sample: Decoded) -> str:
     return f"{list(sample)}" + (f" in {describe(sample['__key__'])}" if "__key__" in sample else "")
-
-
-def _tracked(values: Sequence[Any], progress: Any) -> Iterator[tuple[int, Any]]:
-    """Like `enumerate`, and tell the parent of a worker process which sample it is on."""
-    for row, value in enumerate(values):
-        if progress is not None:
-            progress[0] = row
-        yield row, value

@@ -19,7 +19,7 @@ from spdl_nodes.engine.seeds import child_position, first_position, hashes, posi
 from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.field_checks import as_function
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
@@ -35,8 +35,7 @@ class Transform(Staged[T]):
     _work: Work
 
     def __init__(self, node: Node[Any], function: Any, options: Options) -> None:
-        if isinstance(function, SampleOperation):
-            raise TypeError(f"{function!r} goes in a field's list: .batch(n).fields(image=[...])")
+        function = as_function(function)
         if not callable(function) and not hasattr(function, "__getitem__"):
             raise TypeError(
                 f"{self._kind} takes a function or an object with __getitem__, "
