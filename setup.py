@@ -75,7 +75,8 @@ def image_extension() -> Extension:
         depends=[str(path) for path in sorted(IMAGE_SOURCES.glob("*.h"))],
         define_macros=[("SPDL_NODES_LIBJPEG", "1")] if libjpeg else [],
         libraries=["jpeg"] if libjpeg else [],
-        extra_compile_args=compiler_flags(),
+        # This changes no result, and lets loops that compare floats be vectorised.
+        extra_compile_args=[*compiler_flags(), "-fno-trapping-math"],
         language="c++",
     )
 

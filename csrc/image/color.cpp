@@ -3,15 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simd.h"
+
 namespace spdl_nodes::image {
 namespace {
 
 uint8_t scale(unsigned value, unsigned by) { return (value * by + 127) / 255; }
-
-// BT.601 weights in 16-bit fixed point.
-uint8_t luma(const uint8_t* rgb) {
-  return (19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + (1 << 15)) >> 16;
-}
 
 template <int kFrom, int kTo, typename Function>
 void for_each_pixel(View from, View to, Function function) {
@@ -27,7 +24,7 @@ void convert_channels(View from, View to) {
   constexpr bool kGrey = kFrom <= 2, kAlpha = kFrom % 2 == 0;
   for_each_pixel<kFrom, kTo>(from, to, [](const uint8_t* in, uint8_t* out) {
     if constexpr (kTo == 1) {
-      out[0] = kGrey ? in[0] : luma(in);
+      out[0] = kGrey ? in[0] : luma(in[0], in[1], in[2]);
     } else {
       for (int c = 0; c < 3; ++c) out[c] = in[kGrey ? 0 : c];
       if constexpr (kTo == 4) out[3] = kAlpha ? in[kFrom - 1] : 255;
@@ -72,8 +69,15 @@ void look_up_items(View image, Table table, Layout layout, Item* out) {
 
 void convert(View from, View to) {
   if (from.channels == to.channels) {
+    if (from.data == to.data) return;
     for (int y = 0; y < from.height; ++y) std::memcpy(to.row(y), from.row(y), from.row_bytes());
     return;
+  }
+  if (from.channels == 1 && to.channels == 3) {
+    return vectorised([=] { convert_channels<1, 3>(from, to); });
+  }
+  if (from.channels == 3 && to.channels == 1) {
+    return vectorised([=] { convert_channels<3, 1>(from, to); });
   }
   if (from.channels == 1) return convert_from<1>(from, to);
   if (from.channels == 2) return convert_from<2>(from, to);

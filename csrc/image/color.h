@@ -5,6 +5,11 @@
 
 namespace spdl_nodes::image {
 
+// BT.601 weights in 16-bit fixed point.
+inline int luma(int red, int green, int blue) {
+  return (19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16;
+}
+
 // From L, LA, RGB or RGBA to L, RGB or RGBA, by the number of channels. The sizes are equal.
 void convert(View from, View to);
 

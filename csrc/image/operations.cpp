@@ -85,15 +85,44 @@ void RandomResizedCrop::extend(Plan& plan, Random& random) const {
 }
 
 void RandomHorizontalFlip::extend(Plan& plan, Random& random) const {
-  if (random.uniform(0, 1) < probability) plan.flip_horizontal();
+  if (random.chance(probability)) plan.flip_horizontal();
+}
+
+void RandomVerticalFlip::extend(Plan& plan, Random& random) const {
+  if (random.chance(probability)) plan.flip_vertical();
+}
+
+void Pad::extend(Plan& plan, Random&) const {
+  const Size in = plan.size();
+  plan.crop({-left, -top, left + in.width + right, top + in.height + bottom}, border);
+}
+
+void CenterSquare::extend(Plan& plan, Random&) const {
+  const Size in = plan.size();
+  const int side = std::max(1, static_cast<int>(ratio * std::min(in.width, in.height)));
+  plan.crop({(in.width - side) / 2, (in.height - side) / 2, side, side});
 }
 
 void extend_plan(Plan& plan, const std::vector<Operation>& operations, uint64_t seed) {
   // Streams go by kind and ordinal, so adding one operation leaves the others' draws alone.
-  std::array<uint32_t, std::variant_size_v<Operation>> ordinals = {};
+  uint32_t ordinals[std::variant_size_v<Operation>][kAdjustments] = {};
+  int to_skip = 0;
   for (const Operation& operation : operations) {
-    Random random(seed, uint64_t{operation.index()} << 32 | ordinals[operation.index()]++);
-    std::visit([&](const auto& each) { each.extend(plan, random); }, operation);
+    const auto* adjustment = std::get_if<RandomAdjustment>(&operation);
+    const uint64_t kind = operation.index(), variety = adjustment ? int(adjustment->kind) : 0;
+    Random random(seed, variety << 48 | kind << 32 | ordinals[kind][variety]++);
+    if (to_skip > 0) {
+      --to_skip;
+      continue;
+    }
+    const auto extend = [&]<typename Kind>(const Kind& each) {
+      if constexpr (std::is_same_v<Kind, RandomApply>) {
+        if (!random.chance(each.probability)) to_skip = each.count;
+      } else {
+        each.extend(plan, random);
+      }
+    };
+    std::visit(extend, operation);
   }
 }
 

@@ -22,7 +22,7 @@ struct Job {
 
   void operator()(View pixels) {
     PixelSource source(pixels);
-    write(make_plan(pixels.size(), 1), source);
+    write(pipeline.plan(pixels.size(), 1, seed), source);
   }
 
   void operator()(Bytes file) {
@@ -30,7 +30,7 @@ struct Job {
     [[maybe_unused]] const JpegOutline outline = outline_jpeg(file, pipeline.allow_truncated);
 #ifdef SPDL_NODES_LIBJPEG
     JpegSource source({file.data, outline.end});
-    const Plan plan = make_plan(source.size(), pipeline.exif ? outline.orientation : 1);
+    const Plan plan = pipeline.plan(source.size(), outline.orientation, seed);
     if (const int factor = jpeg_reduction(plan.shrinkage()); factor > 1 && pipeline.reduced_scale) {
       try {
         source.set_reduction(factor);
@@ -45,30 +45,62 @@ struct Job {
 #endif
   }
 
-  Plan make_plan(Size size, int orientation) const {
-    Plan plan(size, pipeline.max_pixels);
-    plan.orient(orientation);
-    extend_plan(plan, pipeline.operations, seed);
-    return plan;
+  void write(const Plan& plan, Source& source) {
+    output.reserve(plan.size(), pipeline.pixel_bytes());
+    render_items(plan, source, pipeline.result_channels, pipeline.table, Layout::kInterleaved,
+                 output.data, scratch);
+  }
+};
+
+struct Measurement {
+  const Pipeline& pipeline;
+  Scratch& scratch;
+
+  ~Measurement() { scratch.recycle(); }
+
+  Size operator()(const std::string& path) {
+    return (*this)(read_jpeg_file(path.c_str(), scratch));
   }
 
-  void write(const Plan& plan, Source& source) {
-    const Size size = plan.size();
-    if (!output.data) {
-      output.owned = allocate(pipeline.pixel_bytes() * size.width * size.height);
-      output.data = output.owned.get();
-      output.size = size;
-    } else if (output.size != size) {
-      throw FormatError("the result is " + describe(size.width, size.height) +
-                        " but the batch holds " + describe(output.size.width, output.size.height) +
-                        "; resize or crop to a fixed size");
+  Size operator()(View pixels) { return pixels.size(); }
+
+  Size operator()([[maybe_unused]] Bytes file) {
+#ifdef SPDL_NODES_LIBJPEG
+    if (is_jpeg(file)) {
+      const JpegOutline outline = outline_jpeg(file, pipeline.allow_truncated);
+      Plan plan(JpegSource({file.data, outline.end}).size(), pipeline.max_pixels);
+      if (pipeline.exif) plan.orient(outline.orientation);
+      return plan.size();
     }
-    render_items(plan, source, pipeline.channels, {pipeline.table, sizeof(float)},
-                 Layout::kInterleaved, output.data, scratch);
+#endif
+    throw ForeignFormat();
   }
 };
 
 }  // namespace
+
+void Output::reserve(Size wanted, size_t pixel_bytes) {
+  if (!data) {
+    owned = allocate(pixel_bytes * wanted.width * wanted.height);
+    data = owned.get();
+    size = wanted;
+  } else if (size != wanted) {
+    throw FormatError("the result is " + describe(wanted.width, wanted.height) +
+                      " but the batch holds " + describe(size.width, size.height) +
+                      "; resize or crop to a fixed size");
+  }
+}
+
+Plan Pipeline::plan(Size size, int orientation, uint64_t seed) const {
+  Plan plan(size, max_pixels);
+  if (exif) plan.orient(orientation);
+  extend_plan(plan, operations, seed);
+  return plan;
+}
+
+Size measure(const Pipeline& pipeline, const Input& input) {
+  return std::visit(Measurement{pipeline, thread_scratch()}, input);
+}
 
 void process(const Pipeline& pipeline, const Input& input, uint64_t seed, Output& output) {
   std::visit(Job{pipeline, seed, output, thread_scratch()}, input);

@@ -3,21 +3,24 @@
 
 #include <string>
 
+#include "color.h"
 #include "operations.h"
 
 namespace spdl_nodes::image {
 
 struct Pipeline {
-  int channels = 3;
   bool exif = false;
   bool reduced_scale = true;
   bool allow_truncated = false;
   int64_t max_pixels = 0;
   std::vector<Operation> operations;
-  // If set, the result is float32: table[256 * channel + value].
-  const float* table = nullptr;
+  int result_channels = 3;
+  // If it has items, the result is made of them rather than of bytes.
+  Table table = {nullptr, 1};
 
-  size_t pixel_bytes() const { return channels * (table ? sizeof(float) : 1); }
+  size_t pixel_bytes() const { return result_channels * table.item_bytes; }
+  // `size` is that of the stored image, which this EXIF orientation turns upright.
+  Plan plan(Size size, int orientation, uint64_t seed) const;
 };
 
 // A path, an encoded image, or pixels with 1 to 4 channels.
@@ -28,10 +31,16 @@ struct Output {
   void* data = nullptr;
   Size size;
   Memory owned;
+
+  // Throws FormatError if `data` is given for another size.
+  void reserve(Size wanted, size_t pixel_bytes);
 };
 
 // Throws FormatError, ForeignFormat, std::system_error or std::bad_alloc. Safe on many threads.
 void process(const Pipeline& pipeline, const Input& input, uint64_t seed, Output& output);
+
+// The size of the image that the operations start from. Throws as `process` does.
+Size measure(const Pipeline& pipeline, const Input& input);
 
 // libjpeg-turbo's version, or null in a build without it.
 const char* libjpeg_version();

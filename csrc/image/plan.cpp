@@ -1,6 +1,7 @@
 #include "plan.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace spdl_nodes::image {
 namespace {
@@ -60,10 +61,49 @@ void Plan::orient(int orientation) {
   if (is_any(2, 3, 6, 7)) flip_horizontal();
 }
 
+void Plan::warp(const Matrix& matrix, Sampling sampling) {
+  const auto is_whole = [](double shift) {
+    return std::abs(shift) <= kMaxSide && shift == std::trunc(shift);
+  };
+  const bool only_shifts = matrix.xx == 1 && matrix.xy == 0 && matrix.yx == 0 && matrix.yy == 1;
+  if (only_shifts && is_whole(matrix.x0) && is_whole(matrix.y0)) {
+    return crop({int(matrix.x0), int(matrix.y0), size_.width, size_.height},
+                {PaddingMode::kConstant, sampling.fill});
+  }
+  add(step::Warp{matrix, sampling}, size_);
+}
+
+void Plan::rotate(double angle, std::optional<Point> center, bool expand, Sampling sampling) {
+  angle = std::fmod(angle, 360);
+  if (angle < 0) angle += 360;
+  if (!center) {
+    const bool may_transpose = expand || size_.width == size_.height;
+    if (angle == 0) return;
+    if (angle == 180) return orient(3);
+    if (angle == 90 && may_transpose) return orient(8);
+    if (angle == 270 && may_transpose) return orient(6);
+  }
+  const double width = size_.width, height = size_.height;
+  Matrix matrix = rotation_matrix(angle, center.value_or(Point{width / 2, height / 2}));
+  if (!expand) return warp(matrix, sampling);
+
+  const Point a = matrix({0, 0}), b = matrix({width, 0});
+  const Point c = matrix({0, height}), d = matrix({width, height});
+  const auto span = [](std::initializer_list<double> values) {
+    return int64_t(std::ceil(std::max(values)) - std::floor(std::min(values)));
+  };
+  const Size out = checked_size(span({a.x, b.x, c.x, d.x}), span({a.y, b.y, c.y, d.y}), max_pixels_,
+                                "the rotated image");
+  const Point origin = matrix({(width - out.width) / 2, (height - out.height) / 2});
+  matrix.x0 = origin.x;
+  matrix.y0 = origin.y;
+  add(step::Warp{matrix, sampling}, out);
+}
+
 double Plan::shrinkage() const {
   for (const Step& step : steps_) {
-    if (std::holds_alternative<step::PaddedCrop>(step.action)) break;
-    if (const auto* resize = std::get_if<step::Resize>(&step.action)) {
+    if (step.as<step::PaddedCrop>() || step.as<step::Warp>() || !step.moves_pixels()) break;
+    if (const auto* resize = step.as<step::Resize>()) {
       const Interpolation kind = resize->filter.interpolation;
       const bool smooth = kind != Interpolation::kNearest && kind != Interpolation::kBox;
       if (!smooth || !resize->filter.antialias) break;
@@ -86,16 +126,31 @@ Plan Plan::with_reduced_source(int factor) const {
     }
     if (auto* crop = std::get_if<step::Crop>(&step.action)) {
       *crop = {across.crop(crop->x, step.out.width), down.crop(crop->y, step.out.height)};
-    } else if (std::holds_alternative<step::FlipHorizontal>(step.action)) {
+    } else if (step.as<step::FlipHorizontal>()) {
       across.flip();
-    } else if (std::holds_alternative<step::FlipVertical>(step.action)) {
+    } else if (step.as<step::FlipVertical>()) {
       down.flip();
-    } else if (std::holds_alternative<step::Transpose>(step.action)) {
+    } else if (step.as<step::Transpose>()) {
       std::swap(across, down);
     }
     step.out = {across.cells(), down.cells()};
   }
   return reduced;
+}
+
+Plan Plan::for_mask(Fill fill) const {
+  Plan mask(source_size(), max_pixels_);
+  for (Step step : steps_) {
+    if (auto* crop = std::get_if<step::PaddedCrop>(&step.action)) crop->border.fill = fill;
+    if (auto* resize = std::get_if<step::Resize>(&step.action)) {
+      resize->filter.interpolation = Interpolation::kNearest;
+    }
+    if (auto* warp = std::get_if<step::Warp>(&step.action)) {
+      warp->sampling = {Interpolation::kNearest, fill};
+    }
+    if (step.moves_pixels()) mask.add(step.action, step.out);
+  }
+  return mask;
 }
 
 }  // namespace spdl_nodes::image

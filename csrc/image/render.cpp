@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <span>
+#include <utility>
 
+#include "blur.h"
+#include "gather.h"
 #include "resize.h"
 
 namespace spdl_nodes::image {
@@ -15,33 +19,6 @@ struct Request {
   View target = {};       // Where the answer is wanted, if anywhere. It may come elsewhere.
 };
 
-// Copies the pixel at locate(x, y) to each pixel of `out`.
-template <typename Locate>
-void gather(View out, Locate locate) {
-  const auto copy = [&]<int kChannels>() {
-    for (int y = 0; y < out.height; ++y) {
-      uint8_t* row = out.row(y);
-      for (int x = 0; x < out.width; ++x) std::memcpy(row + x * kChannels, locate(x, y), kChannels);
-    }
-  };
-  if (out.channels == 1) return copy.template operator()<1>();
-  if (out.channels == 3) return copy.template operator()<3>();
-  copy.template operator()<4>();
-}
-
-constexpr int kFill = -1;
-
-// The pixel of a line of `size` that the padding shows at `position`, or kFill.
-int padded_index(int position, int size, PaddingMode mode) {
-  if (position >= 0 && position < size) return position;
-  if (mode == PaddingMode::kConstant) return kFill;
-  if (mode == PaddingMode::kEdge || size == 1) return std::clamp(position, 0, size - 1);
-  const int repeats_edge = mode == PaddingMode::kSymmetric;
-  const int period = 2 * (size - 1 + repeats_edge);
-  const int phase = (position % period + period) % period;
-  return phase < size ? phase : period - repeats_edge - phase;
-}
-
 // The input pixel behind each of a padded line's pixels, and the range that they span.
 struct PaddedLine {
   int* indices;
@@ -53,7 +30,7 @@ struct PaddedLine {
     int last = 0;
     for (int i = 0; i < length; ++i) {
       indices[i] = padded_index(start + i, size, mode);
-      if (indices[i] == kFill) continue;
+      if (indices[i] == kOutside) continue;
       first = std::min(first, indices[i]);
       last = std::max(last, indices[i]);
     }
@@ -89,9 +66,78 @@ class Renderer {
       convert(in, converted);
       in = converted;
     }
+    return oriented(in, request);
+  }
+
+  // `in` is the request's rect, from left to right.
+  View oriented(View in, const Request& request) {
     if (!request.mirrored) return in;
     const View out = output(request);
-    gather(out, [in](int x, int y) { return in.row(y) + (in.width - 1 - x) * in.channels; });
+    gather(out, [in](int y) {
+      const uint8_t* last = in.row(y) + in.row_bytes() - in.channels;
+      return [last, step = in.channels](ptrdiff_t x) { return last - x * step; };
+    });
+    return out;
+  }
+
+  // How a step that needs all of its input may be run.
+  struct Freedom {
+    bool mirrored;  // On a mirror image.
+    bool in_place;
+  };
+
+  View run_on_whole(size_t index, const Request& request, Freedom freedom, auto compute) {
+    const Step& step = steps_[index];
+    const bool direct = request.rect.size() == step.out && (freedom.mirrored || !request.mirrored);
+    const View out = direct ? output(request) : temporary(step.out);
+    const Request input = {{0, 0, step.in.width, step.in.height},
+                           direct && request.mirrored,
+                           freedom.in_place ? out : View()};
+    compute(render(index, input), out);
+    return direct ? out : oriented(out.crop(request.rect), request);
+  }
+
+  View run(const step::Warp& step, size_t index, const Request& request) {
+    return run_on_whole(index, request, {.mirrored = false, .in_place = false},
+                        [&](View in, View out) {
+                          warp(in, out, step.matrix, step.sampling, scratch_);
+                        });
+  }
+
+  View run(const step::Adjust& step, size_t index, Request request) {
+    const auto compute = [&](View in, View out) {
+      adjust(step.kind, step.amount, in, out, scratch_);
+    };
+    if (!is_pointwise(step.kind)) {
+      const Freedom freedom = {.mirrored = true, .in_place = works_in_place(step.kind)};
+      return run_on_whole(index, request, freedom, compute);
+    }
+    request.target = output(request);
+    compute(render(index, request), request.target);
+    return request.target;
+  }
+
+  View run(const step::Blur& step, size_t index, const Request& request) {
+    return run_on_whole(index, request, {.mirrored = true, .in_place = true},
+                        [&](View in, View out) {
+                          gaussian_blur(in, out, step.kernel, step.sigma, scratch_);
+                        });
+  }
+
+  View run(const step::Erase& step, size_t index, const Request& request) {
+    return run_on_whole(index, request, {.mirrored = false, .in_place = true},
+                        [&](View in, View out) {
+                          convert(in, out);
+                          fill_pixels(out.crop(step.rect), step.fill.data());
+                        });
+  }
+
+  View run(step::ConvertChannels step, size_t index, const Request& request) {
+    const int wanted = std::exchange(channels_, step.from);
+    const View in = render(index, {request.rect, request.mirrored});
+    channels_ = wanted;
+    const View out = output(request);
+    convert(in, out);
     return out;
   }
 
@@ -118,7 +164,9 @@ class Renderer {
     View in = render(index, {{rect.y, rect.x, rect.height, rect.width}});
     if (request.mirrored) in = in.upside_down();
     const View out = output(request);
-    gather(out, [in](int x, int y) { return in.row(x) + y * in.channels; });
+    gather(out, [in](int y) {
+      return [in, y](ptrdiff_t x) { return in.row(int(x)) + y * in.channels; };
+    });
     return out;
   }
 
@@ -127,14 +175,42 @@ class Renderer {
     const Size size = steps_[index].in;
     const PaddedLine columns(crop.x + rect.x, rect.width, size.width, crop.border.mode, scratch_);
     const PaddedLine rows(crop.y + rect.y, rect.height, size.height, crop.border.mode, scratch_);
+    const View in =
+        render(index, {{columns.first, rows.first, columns.count, rows.count}, request.mirrored});
+    // From here on, the indices count bytes in a row of `in`.
     if (request.mirrored) std::reverse(columns.indices, columns.indices + rect.width);
-    const View in = render(index, {{columns.first, rows.first, columns.count, rows.count}});
+    for (int& column : std::span(columns.indices, rect.width)) {
+      if (column == kOutside) continue;
+      column -= columns.first;
+      column = (request.mirrored ? columns.count - 1 - column : column) * channels_;
+    }
+    // The columns that show the image itself are copied in one piece.
+    const int left = std::clamp(-crop.x - rect.x, 0, rect.width);
+    const int right = std::clamp(size.width - crop.x - rect.x, left, rect.width);
+    const int begin = request.mirrored ? rect.width - right : left, end = begin + right - left;
+
     const View out = output(request);
-    gather(out, [=, fill = crop.border.fill.data()](int x, int y) -> const uint8_t* {
-      const int column = columns.indices[x], row = rows.indices[y];
-      if (column == kFill || row == kFill) return fill;
-      return in.row(row - rows.first) + (column - columns.first) * in.channels;
-    });
+    const uint8_t* fill = crop.border.fill.data();
+    for (int y = 0; y < rect.height; ++y) {
+      if (rows.indices[y] == kOutside) {
+        fill_pixels(out.crop({0, y, rect.width, 1}), fill);
+        continue;
+      }
+      const uint8_t* row = in.row(rows.indices[y] - rows.first);
+      const auto pad = [&](int first, int count) {
+        gather(out.crop({first, y, count, 1}), [&](int) {
+          return [=, at = columns.indices + first](ptrdiff_t x) {
+            return at[x] == kOutside ? fill : row + at[x];
+          };
+        });
+      };
+      pad(0, begin);
+      if (begin < end) {
+        std::memcpy(out.row(y) + begin * channels_, row + columns.indices[begin],
+                    (end - begin) * channels_);
+      }
+      pad(end, rect.width - end);
+    }
     return out;
   }
 
@@ -154,6 +230,14 @@ class Renderer {
       input.rect.height = down.input_count;
     }
     View in = render(index, input);
+    const View out = output(request);
+    if (wide && resize.filter.interpolation == Interpolation::kNearest) {
+      gather(out, [&](int y) {
+        return [row = in.row(tall ? down.windows[y].first : y), windows = across.windows,
+                step = channels_](ptrdiff_t x) { return row + windows[x].first * step; };
+      });
+      return out;
+    }
 
     // Hidden colours must not bleed into visible ones.
     const bool blends_alpha =
@@ -163,7 +247,6 @@ class Renderer {
       premultiply_alpha(in, premultiplied);
       in = premultiplied;
     }
-    const View out = output(request);
     if (!wide) {
       resize_height(in, down, out);
     } else if (!tall) {
@@ -183,7 +266,7 @@ class Renderer {
 
   const std::vector<Step>& steps_;
   Source& source_;
-  const int channels_;
+  int channels_;  // At the step that is being run.
   Scratch& scratch_;
 };
 
@@ -191,7 +274,7 @@ void render(const Plan& plan, Source& source, View out, Scratch& scratch) {
   Renderer renderer(plan, source, out.channels, scratch);
   const View result =
       renderer.render(plan.steps().size(), {{0, 0, out.width, out.height}, false, out});
-  if (result.data != out.data) convert(result, out);
+  convert(result, out);
 }
 
 }  // namespace
@@ -206,6 +289,7 @@ void render_items(const Plan& plan, Source& source, int channels, Table table, L
   const View bytes = scratch.take_image(plan.size(), channels);
   render(plan, source, bytes, scratch);
   look_up(bytes, table, layout, out);
+  for (const Patch& each : plan.patches()) paint_patch(each, width, channels, table.item_bytes, out);
 }
 
 }  // namespace spdl_nodes::image

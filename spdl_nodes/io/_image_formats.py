@@ -12,6 +12,7 @@ from typing import NamedTuple
 from spdl_nodes.io._errors import FormatError
 
 HEADER_BYTES = 64
+PNG_SIZE_BYTES = 24
 
 EXTENSIONS = frozenset(
     f".{name}"
@@ -47,6 +48,14 @@ def _take(data: memoryview, start: int, size: int) -> memoryview:
     if start + size > len(data):
         raise FormatError("the file is cut off; replace or remove it")
     return data[start : start + size]
+
+
+def png_size(start: memoryview) -> tuple[int, int] | None:
+    """Return the (height, width) in a file's first `PNG_SIZE_BYTES`, or None if it is no PNG."""
+    if detect_format(start) != "PNG" or len(start) < PNG_SIZE_BYTES or start[12:16] != b"IHDR":
+        return None
+    width, height = struct.unpack_from(">II", start, 16)
+    return (height, width) if 0 < width < 2**31 and 0 < height < 2**31 else None
 
 
 def trim_png(data: memoryview, keep_orientation: bool, keep_alpha: bool) -> bytearray:

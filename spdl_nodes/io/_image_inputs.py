@@ -25,7 +25,11 @@ def is_pil_image(value: object) -> bool:
     return _is_instance(value, "PIL.Image", "Image")
 
 
-def describe(value: Any) -> str:
+def is_tensor(value: object) -> bool:
+    return _is_instance(value, "torch", "Tensor")
+
+
+def describe(value: Any, noun: str = "image") -> str:
     """Name a sample in an error message."""
     if isinstance(value, File):
         return repr(value.path)
@@ -33,7 +37,7 @@ def describe(value: Any) -> str:
         return repr(os.fspath(value))
     if is_pil_image(value) and getattr(value, "filename", None):
         return repr(value.filename)
-    return f"the image held in this {type(value).__name__} object"
+    return f"the {noun} held in this {type(value).__name__} object"
 
 
 def check_size(width: int, height: int, max_pixels: int) -> None:
@@ -51,7 +55,7 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 
 def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> NativeInput:
     if isinstance(value, File) and not value.is_local:
-        return _encoded(value.read())
+        return encoded_bytes(value.read())
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
         if b"\0" in os.fsencode(path):
@@ -59,7 +63,7 @@ def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> N
         return path
     if is_pil_image(value):
         return pil_pixels(value, channels, exif, max_pixels)
-    if _is_instance(value, "torch", "Tensor"):
+    if is_tensor(value):
         array = value.numpy(force=True)
         if array.ndim == 3 and not 1 <= len(array) <= 4:
             raise ValueError(
@@ -69,10 +73,10 @@ def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> N
         value = array.transpose(1, 2, 0) if array.ndim == 3 else array
     if isinstance(value, np.ndarray) and (value.ndim != 1 or value.dtype.kind not in "uiSV"):
         return array_pixels(value, max_pixels)
-    return _encoded(value)
+    return encoded_bytes(value)
 
 
-def _encoded(value: Any) -> memoryview:
+def encoded_bytes(value: Any) -> memoryview:
     try:
         view = memoryview(value)
     except TypeError:

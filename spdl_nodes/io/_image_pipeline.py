@@ -4,7 +4,6 @@ import errno
 import operator
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._image_codecs import decode_foreign
+from spdl_nodes.io._image_formats import PNG_SIZE_BYTES, png_size
 from spdl_nodes.io._image_inputs import NativeInput, describe, to_native_input
 
 #: Where Pillow, too, refuses an image.
@@ -37,16 +37,20 @@ class _NativeArray:
 
 
 class ImagePipeline(NamedTuple):
-    """Decoding options and operations, in the form that `csrc/image/bindings.cpp` parses."""
+    """Decoding options and operations, in the form that `csrc/image/parse.cpp` parses."""
 
+    #: Of the decoded image.
     channels: int = 3
     exif: bool = False
     reduced_scale: bool = True
     allow_truncated: bool = False
     max_pixels: int = MAX_PIXELS
     operations: tuple[tuple[Any, ...], ...] = ()
-    #: `(channels, 256)`: what each byte of the result becomes.
-    table: NDArray[np.float32] | None = None
+    result_channels: int = 3
+    #: `(result_channels, 256)`: what each byte of the result becomes.
+    table: NDArray[Any] | None = None
+    #: Each `(result_channels, 2**n)`, of the table's type: what an erased pixel may become.
+    paints: tuple[NDArray[Any], ...] = ()
 
     @classmethod
     def decoding(
@@ -66,21 +70,42 @@ class ImagePipeline(NamedTuple):
         if max_pixels < 1:
             raise ValueError(f"max_pixels must be at least 1, not {max_pixels}")
         max_pixels = min(operator.index(max_pixels), _native_image.MAX_SIDE**2)
-        return cls(_CHANNELS[mode], exif, reduced_scale, allow_truncated, max_pixels)
+        channels = _CHANNELS[mode]
+        return cls(channels, exif, reduced_scale, allow_truncated, max_pixels, (), channels)
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self.table is None else np.float32)
+        return np.dtype(np.uint8) if self.table is None else self.table.dtype
 
     def decode(self, value: Any, seed: int = 0) -> NDArray[Any]:
         """Return one `(H, W, C)` result."""
         result = _native_image.decode(self, source := self._prepare(value), seed)
         if result is None:
             result = _native_image.decode(self, self._decode_foreign(value, source), seed)
+        return _take(value, result, self.result_channels, self.dtype)
+
+    def measure(self, value: Any) -> tuple[int, int]:
+        """Return the (height, width) of the image that the operations start from."""
+        result = _native_image.measure(self, source := self._prepare(value))
+        if result is None:
+            size = None if self.exif else png_size(_read(source, PNG_SIZE_BYTES))
+            height, width = size or self._decode_foreign(value, source).shape[:2]
+            return height, width
         if not isinstance(result, tuple):
             raise _error(value, result)
-        owner, address, height, width = result
-        return np.asarray(_NativeArray(owner, address, (height, width, self.channels), self.dtype))
+        return result
+
+    def follow_mask(self, ids: NDArray[Any], fill: int, seed: int) -> NDArray[Any]:
+        """Take `(H, W)` ids of up to 4 bytes through the geometry of an image of that size."""
+        pixels = np.ascontiguousarray(ids)[:, :, None].view(np.uint8)
+        result = _native_image.follow_mask(self, pixels, seed, ids.dtype.type(fill).tobytes())
+        return _take(ids, result, 1, ids.dtype)[:, :, 0]
+
+    def follow_boxes(self, corners: NDArray[np.float64], size: tuple[int, int], seed: int) -> None:
+        """Take `(K, 4)` corners, in place, through the geometry of an image of this size."""
+        result = _native_image.follow_boxes(self, corners, size, seed)
+        if not isinstance(result, tuple):
+            raise _error(corners, result)
 
     def decode_into(
         self, values: Sequence[Any], seeds: NDArray[np.uint64], out: NDArray[Any]
@@ -118,11 +143,25 @@ class ImagePipeline(NamedTuple):
             raise _error(value, str(error)) from error.__cause__
 
     def _decode_foreign(self, value: Any, source: Any) -> NDArray[np.uint8]:
-        data = memoryview(Path(source).read_bytes() if isinstance(source, str) else source)
         try:
-            return decode_foreign(data, self.channels, self.exif, self.max_pixels)
+            return decode_foreign(_read(source), self.channels, self.exif, self.max_pixels)
         except FormatError as error:
             raise _error(value, str(error)) from error.__cause__
+
+
+def _read(source: Any, count: int | None = None) -> memoryview:
+    if not isinstance(source, str):
+        return memoryview(source)[:count]
+    with open(source, "rb") as file:
+        return memoryview(file.read(count))
+
+
+def _take(value: Any, result: Any, channels: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """Return the pixels that the native module allocated for `value`, or raise its failure."""
+    if not isinstance(result, tuple):
+        raise _error(value, result)
+    owner, address, height, width = result
+    return np.asarray(_NativeArray(owner, address, (height, width, channels), dtype))
 
 
 def _error(value: Any, failure: str | int | None) -> Exception:

@@ -29,6 +29,19 @@ def decode(
 ) -> tuple[object, int, int, int] | _Failure:
     """Return the owner of the new pixels, their address, height and width."""
 
+def measure(pipeline: _Pipeline, input: _Input, /) -> tuple[int, int] | _Failure:
+    """Return the height and width that the operations start from, without decoding."""
+
+def follow_mask(
+    pipeline: _Pipeline, mask: NDArray[np.uint8], seed: int, fill: bytes, /
+) -> tuple[object, int, int, int] | _Failure:
+    """Like `decode`, but only move the pixels, whose channels are the bytes of one id."""
+
+def follow_boxes(
+    pipeline: _Pipeline, corners: NDArray[np.float64], size: tuple[int, int], seed: int, /
+) -> tuple[int, int] | _Failure:
+    """Move and clip `(K, 4)` corners in place. Return the result's height and width."""
+
 def jpeg_orientation(file: memoryview, /) -> int:
     """Return a JPEG's orientation, 1 to 8."""
 

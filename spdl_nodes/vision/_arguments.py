@@ -2,18 +2,37 @@
 
 import math
 import numbers
-from enum import Enum
-from typing import Any
+from collections.abc import Sequence
+from enum import Enum, IntEnum
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from spdl_nodes.io._native_image import MAX_SIDE
+
+Interpolation: TypeAlias = str | int | Enum
+Fill: TypeAlias = float | Sequence[float] | None
 
 # The native module knows these by position.
 INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming")
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 _PILLOW_INTERPOLATIONS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+
+class Adjustment(IntEnum):
+    """A change of colour. The native module knows these by number."""
+
+    BRIGHTNESS = 0
+    CONTRAST = 1
+    SATURATION = 2
+    HUE = 3
+    SHARPNESS = 4
+    POSTERIZE = 5
+    SOLARIZE = 6
+    AUTOCONTRAST = 7
+    EQUALIZE = 8
+    INVERT = 9
 
 
 def _as_tuple(name: str, value: Any, kind: type, noun: str, counts: tuple[int, ...]) -> Any:
@@ -62,15 +81,44 @@ def check_range(name: str, value: Any) -> tuple[float, float]:
     return low, high
 
 
-def check_interpolation(value: Any) -> str:
+def check_ratio(ratio: Any) -> tuple[float, float]:
+    low, high = check_range("ratio", ratio)
+    if low == 0:
+        raise ValueError(f"ratio must be above zero, not {ratio!r}")
+    return low, high
+
+
+def check_probability(p: Any) -> float:
+    (probability,) = check_numbers("p", p, (1,))
+    if not 0 <= probability <= 1:
+        raise ValueError(f"p must be from 0 to 1, not {p!r}")
+    return probability
+
+
+def check_fill(fill: Any) -> int | tuple[int, ...]:
+    levels = check_numbers("fill", 0 if fill is None else fill, (1, 3, 4))
+    if not all(0 <= level <= 255 and level.is_integer() for level in levels):
+        raise ValueError(f"fill must be from 0 to 255, in whole levels, not {fill!r}")
+    return int(levels[0]) if len(levels) == 1 else tuple(map(int, levels))
+
+
+def check_padding(padding: Any, mode: Any) -> tuple[int, ...]:
+    """Return (left, top, right, bottom)."""
+    if mode not in PADDING_MODES:
+        raise ValueError(f"padding_mode must be one of {PADDING_MODES}, not {mode!r}")
+    sides = check_integers("padding", padding, (1, 2, 4), low=0)
+    return sides * (4 // len(sides))
+
+
+def check_interpolation(value: Any, allowed: tuple[str, ...] = INTERPOLATIONS) -> str:
     """Accept a name, torchvision's `InterpolationMode` or a Pillow constant."""
     name = value.value if isinstance(value, Enum) else value
     if type(name) is int and 0 <= name < len(_PILLOW_INTERPOLATIONS):
-        return _PILLOW_INTERPOLATIONS[name]
+        name = _PILLOW_INTERPOLATIONS[name]
     if name == "nearest-exact":  # Pillow's nearest, which is ours, is the exact one.
-        return "nearest"
-    if name not in INTERPOLATIONS:
-        raise ValueError(f"interpolation must be one of {INTERPOLATIONS}, not {value!r}")
+        name = "nearest"
+    if name not in allowed:
+        raise ValueError(f"interpolation must be one of {allowed}, not {value!r}")
     return str(name)
 
 
@@ -93,3 +141,8 @@ def per_channel(name: str, value: Any, channels: int) -> tuple[Any, ...]:
             "give one for each, or change Decode's mode"
         )
     return items * (channels // len(items))
+
+
+def native_fill(fill: Any, channels: int, name: str = "fill") -> tuple[int, ...]:
+    """Return a checked fill as the four bytes that the native module takes."""
+    return (*per_channel(name, fill, channels), 0, 0, 0)[:4]

@@ -2,24 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from spdl_nodes.vision._arguments import (
     INTERPOLATIONS,
     PADDING_MODES,
+    Fill,
+    Interpolation,
     check_antialias,
+    check_fill,
     check_flag,
     check_integers,
     check_interpolation,
     check_numbers,
+    check_padding,
+    check_probability,
     check_range,
+    check_ratio,
     check_size,
-    per_channel,
+    native_fill,
 )
 from spdl_nodes.vision._fusion import Fusion, ImageOperation
 
-Interpolation: TypeAlias = str | int | Enum
+PaddingMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric"]
+
+
+def _native_border(mode: PaddingMode, fill: Fill, fusion: Fusion) -> tuple[Any, ...]:
+    return PADDING_MODES.index(mode), native_fill(fill, fusion.channels)
 
 
 def _native_filter(interpolation: Interpolation, antialias: bool | None) -> tuple[int, bool]:
@@ -125,37 +134,70 @@ class RandomCrop(ImageOperation):
     size: int | Sequence[int]
     padding: int | Sequence[int] | None = None
     pad_if_needed: bool = False
-    fill: int | Sequence[int] = 0
-    padding_mode: Literal["constant", "edge", "reflect", "symmetric"] = "constant"
+    fill: Fill = 0
+    padding_mode: PaddingMode = "constant"
 
     def __post_init__(self) -> None:
-        if self.padding_mode not in PADDING_MODES:
-            raise ValueError(
-                f"padding_mode must be one of {PADDING_MODES}, not {self.padding_mode!r}"
-            )
-        given = 0 if self.padding is None else self.padding
-        padding = check_integers("padding", given, (1, 2, 4), low=0)
-        fill = check_integers("fill", self.fill, (1, 3, 4), low=0, high=255)
+        padding = check_padding(0 if self.padding is None else self.padding, self.padding_mode)
         self._store(
             size=check_size(self.size),
-            padding=padding * (4 // len(padding)) if any(padding) else None,
+            padding=padding if any(padding) else None,
             pad_if_needed=check_flag("pad_if_needed", self.pad_if_needed),
-            fill=fill[0] if len(fill) == 1 else fill,
+            fill=check_fill(self.fill),
         )
 
     def _extend(self, fusion: Fusion) -> Fusion:
         if self.padding_mode == "constant" and (self.padding or self.pad_if_needed):
             fusion.require_bytes(self)
-        fill = per_channel("fill", self.fill, fusion.pipeline.channels)
-        operation = (
-            "random_crop",
-            self.size,
-            self.padding or (0, 0, 0, 0),
-            self.pad_if_needed,
-            PADDING_MODES.index(self.padding_mode),
-            (*fill, 0, 0, 0)[:4],
-        )
-        return fusion.then(operation, check_size(self.size))
+        operation = ("random_crop", self.size, self.padding or (0, 0, 0, 0), self.pad_if_needed)
+        border = _native_border(self.padding_mode, self.fill, fusion)
+        return fusion.then((*operation, border), check_size(self.size))
+
+
+@dataclass(frozen=True)
+class Pad(ImageOperation):
+    """Add a border.
+
+        node.fields(image=[V.Pad(4, padding_mode="reflect"), V.RandomCrop(32)])
+
+    Args:
+        padding: As for `RandomCrop`.
+        fill: Likewise.
+        padding_mode: Likewise.
+    """
+
+    padding: int | Sequence[int]
+    fill: Fill = 0
+    padding_mode: PaddingMode = "constant"
+
+    def __post_init__(self) -> None:
+        padding = check_padding(self.padding, self.padding_mode)
+        self._store(padding=padding, fill=check_fill(self.fill))
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        if self.padding_mode == "constant":
+            fusion.require_bytes(self)
+        left, top, right, bottom = check_padding(self.padding, self.padding_mode)
+        size = fusion.size and (top + fusion.size[0] + bottom, left + fusion.size[1] + right)
+        border = _native_border(self.padding_mode, self.fill, fusion)
+        return fusion.then(("pad", self.padding, border), size)
+
+
+@dataclass(frozen=True)
+class CenterSquare(ImageOperation):
+    """FFCV's centre crop: the square whose side is `ratio` times the shorter one."""
+
+    ratio: float
+
+    def __post_init__(self) -> None:
+        (ratio,) = check_numbers("ratio", self.ratio, (1,))
+        if not 0 < ratio <= 1:
+            raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio!r}")
+        self._store(ratio=ratio)
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        size = fusion.size and check_size(max(1, int(self.ratio * min(fusion.size))))
+        return fusion.then(("center_square", self.ratio), size)
 
 
 @dataclass(frozen=True)
@@ -181,14 +223,11 @@ class RandomResizedCrop(ImageOperation):
     antialias: bool | None = True
 
     def __post_init__(self) -> None:
-        ratio = check_range("ratio", self.ratio)
-        if ratio[0] == 0:
-            raise ValueError(f"ratio must be above zero, not {self.ratio!r}")
         interpolation = check_interpolation(self.interpolation)
         self._store(
             size=check_size(self.size),
             scale=check_range("scale", self.scale),
-            ratio=ratio,
+            ratio=check_ratio(self.ratio),
             interpolation=interpolation,
             antialias=check_antialias(self.antialias, interpolation),
         )
@@ -212,10 +251,25 @@ class RandomHorizontalFlip(ImageOperation):
     p: float = 0.5
 
     def __post_init__(self) -> None:
-        (p,) = check_numbers("p", self.p, (1,))
-        if not 0 <= p <= 1:
-            raise ValueError(f"p must be from 0 to 1, not {self.p!r}")
-        self._store(p=p)
+        self._store(p=check_probability(self.p))
 
     def _extend(self, fusion: Fusion) -> Fusion:
         return fusion.then(("random_horizontal_flip", self.p), fusion.size)
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlip(ImageOperation):
+    """Mirror top to bottom with probability `p`.
+
+    For example: `node.fields(image=[V.RandomCrop(256), V.RandomVerticalFlip()])`.
+    """
+
+    draws = True
+
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._store(p=check_probability(self.p))
+
+    def _extend(self, fusion: Fusion) -> Fusion:
+        return fusion.then(("random_vertical_flip", self.p), fusion.size)

@@ -5,9 +5,15 @@ import struct
 import zlib
 
 import numpy as np
+import PIL
+import pytest
 from PIL import Image, ImageDraw, ImageFont
 
 from spdl_nodes import vision as V
+
+needs_pillow_13 = pytest.mark.skipif(
+    int(PIL.__version__.split(".")[0]) < 13, reason="older releases order their passes otherwise"
+)
 
 
 def noise(width, height, mode="RGB", seed=0):

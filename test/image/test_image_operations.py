@@ -4,7 +4,6 @@ import dataclasses
 import pickle
 
 import numpy as np
-import PIL
 import pytest
 import torch
 from image_samples import (
@@ -14,6 +13,7 @@ from image_samples import (
     difference,
     encode,
     fuse,
+    needs_pillow_13,
     noise,
     pillow,
     run,
@@ -26,10 +26,6 @@ from spdl_nodes import vision as V
 
 INTERPOLATIONS = ["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-needs_pillow_13 = pytest.mark.skipif(
-    int(PIL.__version__.split(".")[0]) < 13, reason="older releases order their passes otherwise"
-)
 
 
 @needs_pillow_13

@@ -35,7 +35,7 @@ pickle.dump((_image.native_info(), results), sys.stdout.buffer)
 
 def decode_elsewhere(jobs, folder=ROOT, **environment):
     """Return another process's native info, results and standard error."""
-    jobs = [(fuse(*operations)._pipeline, value, i) for i, (value, *operations) in enumerate(jobs)]
+    jobs = [(fuse(*operations).pipeline, value, i) for i, (value, *operations) in enumerate(jobs)]
     process = subprocess.run(
         [sys.executable, "-c", DECODE_ALL],
         input=pickle.dumps(jobs),
