@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     import spdl_nodes.hf as hf  # noqa: F401
     import spdl_nodes.lightning as lightning  # noqa: F401
     import spdl_nodes.testing as testing
-    from spdl_nodes import beton, io, vision
+    from spdl_nodes import beton, ffcv, io, vision
     from spdl_nodes.beton._reader import read_beton
     from spdl_nodes.beton._writer import write_beton
     from spdl_nodes.dataloader.compact_list import CompactList
@@ -50,6 +50,7 @@ __all__ = [
     "StateMismatch",
     "beton",
     "concat",
+    "ffcv",
     "image_folder",
     "io",
     "join",
@@ -69,7 +70,7 @@ __all__ = [
     "zip",
 ]
 
-_SUBMODULES = ("beton", "hf", "io", "lightning", "testing", "vision")
+_SUBMODULES = ("beton", "ffcv", "hf", "io", "lightning", "testing", "vision")
 _HOMES = {
     "Checkpoint": "nodes.checkpoint",
     "CompactList": "dataloader.compact_list",

@@ -13,7 +13,7 @@ from spdl_nodes.beton._contents import is_page_size, row_type
 from spdl_nodes.beton._fields import BuiltInField, Field
 from spdl_nodes.beton._inference import infer_fields, is_reserved, not_a_sample
 from spdl_nodes.beton._page_writer import PageWriter, is_built_in
-from spdl_nodes.engine.errors import describe, whole_number
+from spdl_nodes.engine.errors import describe, one_of, whole_number
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import source as as_node
 from spdl_nodes.storage import saving
@@ -30,6 +30,7 @@ def write_beton(
     page_size: int | None = None,
     workers: int | Literal["auto"] = "auto",
     backend: Literal["thread", "process"] = "thread",
+    on_error: Literal["raise", "skip"] = "raise",
     progress: bool = True,
 ) -> int:
     """Write one epoch of `source` in FFCV's format, in its order, and return how many samples.
@@ -51,8 +52,10 @@ def write_beton(
             is 8 MiB, or more if a sample needs it.
         workers: How many read and encode samples at once. The file does not depend on it.
         backend: Whether those are threads or processes.
+        on_error: "skip" leaves out, and logs, the samples that a built-in field cannot store.
         progress: Show a progress bar.
     """
+    one_of("on_error", on_error, ("raise", "skip"))
     path, page_size = destination(path), checked_page_size(page_size)
     fields, inferred = (None, True) if fields is None else (checked_fields(fields), False)
     with ExitStack() as stack:
@@ -72,7 +75,9 @@ def write_beton(
             else:  # It may not be able to start again.
                 node, epoch = as_node(chain(first, samples)), 0
         prepare = Preparer(fields, takes_all=inferred)
-        graph = node.enumerate().map(prepare, workers=workers, backend=backend, name="encode")
+        graph = node.enumerate().map(
+            prepare, workers=workers, backend=backend, on_error=on_error, name="encode"
+        )
         return write_prepared(
             path, fields, _epoch_of(graph, epoch, stack), count, page_size, progress
         )

@@ -26,7 +26,28 @@ def _parser() -> argparse.ArgumentParser:
     )
     summary = "show which fast paths are active, and how to get the others"
     commands.add_parser("doctor", help=summary, description=summary)
+    summary = "convert a folder of images, or WebDataset shards, to one .beton file"
+    _add_pack_arguments(commands.add_parser("pack", help=summary, description=summary))
     return parser
+
+
+def _add_pack_arguments(pack: argparse.ArgumentParser) -> None:
+    add = pack.add_argument
+    add("sources", nargs="+", metavar="SOURCE", help="a folder; or shards' paths, URLs or patterns")
+    add("output", metavar="OUTPUT", help="the .beton to write")
+    add(
+        "--mode",
+        choices=("auto", "raw", "jpg", "smart"),
+        default="auto",
+        help="how to store images (default: auto, where JPEGs stay JPEGs and the rest is raw)",
+    )
+    add("--max-resolution", type=int, metavar="PIXELS", help="shrink to this longer side")
+    add("--quality", type=int, default=90, help="of the JPEGs that are encoded (default: 90)")
+    add("--smart-threshold", type=int, metavar="BYTES", help="larger raw images become JPEGs")
+    add("--shuffle", action="store_true", help="write in a random order, so pages mix the classes")
+    add("--skip-bad", action="store_true", help="leave out the samples that cannot be stored")
+    add("--workers", type=int, metavar="N", help="threads that encode (default: one for each CPU)")
+    add("--overwrite", action="store_true", help="replace OUTPUT if it exists")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,6 +58,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             from spdl_nodes.cli.doctor import run_doctor
 
             return run_doctor()
+        if arguments.command == "pack":
+            from spdl_nodes.cli.pack import run_pack
+
+            run_pack(arguments)
+            return 0
         from spdl_nodes.cli.demo import run_demo
 
         run_demo(arguments.folder)

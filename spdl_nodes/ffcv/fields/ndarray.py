@@ -1,0 +1,37 @@
+from dataclasses import replace
+from typing import Any
+
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from spdl_nodes import beton
+from spdl_nodes.ffcv.fields.base import Decoder, Field
+from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaration, Operation, State
+
+
+class NDArrayDecoder(Decoder):
+    def declare_state_and_memory(self, previous_state: State) -> Declaration:
+        shape, dtype = self.field.shape, self.field.dtype
+        state = replace(previous_state, jit_mode=True, shape=shape, dtype=dtype)
+        return state, AllocationQuery(shape, dtype)
+
+    def generate_code(self) -> Code:
+        def decode(
+            ids: NDArray[Any], out: NDArray[Any], entries: NDArray[Any], storage: Any
+        ) -> Any:
+            # One gather for the batch, where a loop would hold the GIL for each sample.
+            rows = sliding_window_view(storage.data, out[0].nbytes)[entries[ids]]
+            return rows.view(out.dtype).reshape(out.shape)
+
+        return decode
+
+
+class NDArrayField(beton.NDArrayField, Field):
+    _type_id = beton.NDArrayField._type_id
+
+    def get_decoder_class(self) -> type[Operation]:
+        return NDArrayDecoder
+
+
+class TorchTensorField(beton.TorchTensorField, NDArrayField):
+    _type_id = beton.TorchTensorField._type_id

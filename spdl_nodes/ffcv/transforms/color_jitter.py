@@ -1,0 +1,30 @@
+from spdl_nodes import vision as V
+from spdl_nodes.ffcv.pipeline._built_in import (
+    NativeTransform,
+)
+from spdl_nodes.ffcv.pipeline.operation import State
+from spdl_nodes.nodes.field_protocol import SampleOperation
+
+
+class _Jitter(NativeTransform):
+    """With probability `p`, changes by a factor from `max(0, 1 - magnitude)` to `1 + magnitude`."""
+
+    _aspect: str
+
+    def __init__(self, magnitude: float, p: float = 0.5) -> None:
+        self.magnitude, self.p = magnitude, p
+
+    def _native(self, given: State) -> list[SampleOperation] | None:
+        return [V.RandomApply([V.ColorJitter(**{self._aspect: self.magnitude})], self.p)]
+
+
+class RandomBrightness(_Jitter):
+    _aspect = "brightness"
+
+
+class RandomContrast(_Jitter):
+    _aspect = "contrast"
+
+
+class RandomSaturation(_Jitter):
+    _aspect = "saturation"
