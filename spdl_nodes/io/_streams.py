@@ -3,7 +3,7 @@
 import io
 from collections import deque
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
 
 from spdl_nodes.io._buffers import as_bytes, map_file
 from spdl_nodes.io._compression import (
@@ -19,6 +19,8 @@ from spdl_nodes.io._file import File
 #: This much of an item is inflated before its ratio is judged.
 _SAMPLE_BYTES = 2**24
 MAX_KEPT_BYTES = 2**26
+# Each read of a download passes many layers; at 256 KiB they cost as much as the copies.
+_PLAIN_BLOCK_BYTES = 2**20
 
 
 def buffer_or_file(source: Any) -> memoryview | Readable:
@@ -78,9 +80,18 @@ def inflating(file: Readable) -> Decompressed | None:
 
 def block_size(file: Readable, max_bytes: int | None) -> int:
     """Return how much to read at once: so little that no item past `max_bytes` fits a block."""
-    if max_bytes is None or not inflating(file):
-        return BLOCK_BYTES
-    return max(1, min(max_bytes, BLOCK_BYTES))
+    if not inflating(file):
+        return _PLAIN_BLOCK_BYTES
+    return BLOCK_BYTES if max_bytes is None else max(1, min(max_bytes, BLOCK_BYTES))
+
+
+def copy_whole(file: Readable, spool: IO[bytes], subject: str, max_bytes: int | None) -> None:
+    """Copy an archive. `max_bytes` is about one member, so it can only raise the limit."""
+    stream = inflating(file)
+    while data := read_some(file, BLOCK_BYTES):
+        spool.write(data)
+        if stream and spool.tell() > max(inflation_limit(stream.consumed, None), max_bytes or 0):
+            raise past_inflation_limit(subject, None)
 
 
 def read_item(

@@ -13,20 +13,25 @@ from numpy.typing import NDArray
 from spdl_nodes.io import _native_formats as native
 from spdl_nodes.io._buffers import buffer_or_descriptor, map_open_file
 from spdl_nodes.io._compression import (
-    BLOCK_BYTES,
     HEAD_BYTES,
     BufferFile,
     Decompressed,
     Readable,
     detect_compression,
-    inflation_limit,
     past_inflation_limit,
     read_some,
     read_up_to,
 )
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._names import NamedMembers
-from spdl_nodes.io._streams import Rereadable, block_size, buffer_or_file, inflating, read_item
+from spdl_nodes.io._streams import (
+    Rereadable,
+    block_size,
+    buffer_or_file,
+    copy_whole,
+    inflating,
+    read_item,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +88,7 @@ def _copies_after(
     stream, damage = inflating(file), None
     with tempfile.TemporaryFile() as spool:
         try:
-            while data := read_some(file, BLOCK_BYTES):
-                spool.write(data)
-                if stream and spool.tell() > max(
-                    inflation_limit(stream.consumed, None), max_bytes or 0
-                ):
-                    raise past_inflation_limit("The tar, which holds a link,", None)
+            copy_whole(file, spool, "The tar, which holds a link,", max_bytes)
         except FormatError as error:
             damage = error
         except OSError as error:

@@ -72,7 +72,7 @@ class FileFeed:
     So a feed that nobody reads holds no thread, and can starve no other.
     """
 
-    def __init__(self, ahead: "ReadAhead", file: OpenedFile, records: Iterator[Record]) -> None:
+    def __init__(self, ahead: ReadAhead, file: OpenedFile, records: Iterator[Record]) -> None:
         self.file, self.budget = file, _FIRST_BYTES
         #: The time spent reading.
         self.seconds = 0.0

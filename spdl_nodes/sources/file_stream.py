@@ -205,8 +205,8 @@ class _Reading:
                     newest = place.file.ordinal
                 if (following := next(files, None)) is not None:
                     waiting.append(self._open(following))
-                elif (number := next(upcoming, None)) is not None and number not in node._early:
-                    node._early[number] = node._feed(number, None)
+                elif (early := next(upcoming, None)) is not None and early not in node._early:
+                    node._early[early] = node._feed(early, None)
                 continue
             stats.items += 1
             gave_any = True

@@ -83,7 +83,7 @@ def read_index(path: str) -> tuple[Summary, Arrays]:
 
 
 def _blocks(arrays: Arrays) -> list[memoryview]:
-    blocks = []
+    blocks: list[memoryview] = []
     for array in arrays.values():
         blocks += array.ravel().view(np.uint8).data, memoryview(bytes(-array.nbytes % _ALIGNMENT))
     return blocks

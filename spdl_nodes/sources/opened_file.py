@@ -1,13 +1,13 @@
 """A file that is being streamed, as a format sees it."""
 
 import io
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
 from spdl_nodes.io._compression import Decompressed, Readable
+from spdl_nodes.io._streams import copy_whole
 from spdl_nodes.storage import Location, Stream
 
 
@@ -47,7 +47,7 @@ class OpenedFile:
         return file
 
     @contextmanager
-    def seekable(self) -> Iterator[IO[bytes] | Stream]:
+    def seekable(self, max_bytes: int | None = None) -> Iterator[IO[bytes] | Stream]:
         """Give the uncompressed bytes, at no certain place. Remotely, a far seek is a request."""
         file = self.at(0)
         assert self.known is not None and self._stream is not None
@@ -55,7 +55,7 @@ class OpenedFile:
             yield self._stream
             return
         with tempfile.TemporaryFile() as spool:
-            shutil.copyfileobj(file, spool)
+            copy_whole(file, spool, "The archive", max_bytes)
             yield spool
 
     def _open(self, offset: int) -> Stream:

@@ -22,7 +22,7 @@ class ZipFormat(MembersFormat):
         return _ZipLayout(arrays, self.max_bytes)
 
     def records(self, file: OpenedFile, resume: int | None) -> Iterator[Record]:
-        with file.seekable() as source:
+        with file.seekable(self.max_bytes) as source:
             index = index_zip(source)
             for number in range(resume or 0, len(index)):
                 if self._wants(name := index.name(number)):

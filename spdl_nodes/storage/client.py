@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
+from functools import lru_cache
 from http.client import responses
 from importlib import import_module
 from time import time
@@ -116,6 +117,7 @@ def failure_for(status: int, headers: Mapping[str, str], code: str = "") -> Fail
     return Transient(reason, float(wait) if wait.replace(".", "", 1).isdecimal() else 0.0)
 
 
+@lru_cache(maxsize=256)  # Every read asks.
 def kind_of(url: str) -> str:
     """Return the module of this package that serves `url`."""
     if is_web(url):

@@ -22,7 +22,7 @@ from spdl_nodes.io import File, FormatError, _streams, iter_tar
 from spdl_nodes.io._compression import Decompressed
 from spdl_nodes.io._tar import index_tar, stream_tar
 
-SIZES = [0, 1, 511, 512, 513, 300_000, 7, 2000]
+SIZES = [0, 1, 511, 512, 513, 1_100_000, 7, 2000]
 MEMBERS = [(f"folder/{i}.bin", noise(size, i)) for i, size in enumerate(SIZES)]
 TWO = [("a", b"first"), ("b", b"second")]
 needs_gnu_tar = pytest.mark.skipif(

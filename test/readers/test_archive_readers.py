@@ -1,6 +1,7 @@
 """`read_tar`, `read_zip` and `read_tfrecord`, indexed and streamed."""
 
 import gzip
+import io
 import random
 import struct
 import tarfile
@@ -170,3 +171,13 @@ def test_a_record_that_is_no_example_points_to_parse(records):
     records.write_bytes(framed(b"\xff"))
     with pytest.raises(sn.FormatError, match="parse=False"):
         list(sn.read_tfrecord(records))
+
+
+def test_a_compressed_zip_is_not_unpacked_to_disk_without_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr("spdl_nodes.io._compression.MAX_INFLATED_BYTES", 1000)
+    with zipfile.ZipFile(plain := io.BytesIO(), "w") as archive:
+        archive.writestr("zeros", bytes(10**6))
+    (path := tmp_path / "a.zip.gz").write_bytes(gzip.compress(plain.getvalue()))
+    with pytest.raises(sn.FormatError, match=r"a\.zip\.gz: The archive inflates past"):
+        list(sn.read_zip(path))
+    assert list(sn.read_zip(path, max_bytes=10**7)) == [("zeros", bytes(10**6))]
