@@ -27,6 +27,10 @@ _RANDOM_NAMES = (
     "ScaleJitter",
     "JPEG",
 )
+_GEOMETRIC_NAMES = (
+    *("Crop", "Flip", "Resize", "Pad", "Affine", "Rotation", "Perspective", "Elastic", "ZoomOut"),
+    *("ScaleJitter", "ShortestSize", "Augment", "AugMix"),
+)
 
 
 def torchvision_names(step: Any) -> Iterator[str]:
@@ -58,6 +62,22 @@ def check_not_first(name: str, step: Any) -> None:
             f"in field {name!r}, {type(step).__name__} must be the first of a field's operations, "
             "and appear once"
         )
+
+
+def check_followable(name: str, leader: str, steps: list[Any]) -> None:
+    """Raise if one of the leader's `steps` is known to move pixels where `name` cannot follow."""
+    for step in steps:
+        if isinstance(step, FieldOperation) and step._mixes_samples:
+            raise ValueError(
+                f"field {name!r} cannot follow {type(step).__name__} in field {leader!r}; mix both "
+                "in an sn.FieldOperation of your own, with other_fields"
+            )
+        for kind in torchvision_names(step.fn if isinstance(step, SampleFunction) else step):
+            if any(part in kind for part in _GEOMETRIC_NAMES):
+                raise ValueError(
+                    f"field {name!r} cannot follow {kind} from torchvision in field {leader!r}; "
+                    "use the operation from spdl_nodes.vision"
+                )
 
 
 def refuse_after_batch(name: str, step: Any, earlier: Any) -> NoReturn:

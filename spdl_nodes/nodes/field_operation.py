@@ -103,6 +103,8 @@ class FieldOperation(ABC):
     other_fields: Sequence[str] = ()
     #: Where it moves the batch, if that is its job.
     _device: torch.device | None = None
+    #: It puts pixels of one sample into another, which a mask or boxes would not follow.
+    _mixes_samples = False
 
     def declare(self, given: SampleSpec) -> SampleSpec | None:
         """Return what it gives for such samples, or raise if it cannot take them.

@@ -60,6 +60,8 @@ class Plan:
             compiler = _Compiler(name, self.stacks(name))
             self.routes[name] = compiler.following(steps, leaders.get(steps[0].like))
         flat = {name: list(_flattened(steps)) for name, steps in named.items()}
+        for name, (first, *_) in followers.items():
+            field_checks.check_followable(name, first.like, flat[first.like])
         every = [step for steps in flat.values() for step in steps]
         custom = [step for step in every if isinstance(step, FieldOperation)]
         drawing = SampleOperation | SampleFunction | FieldOperation
@@ -163,11 +165,6 @@ class _Compiler:
                 reached = _Reached(decoder, _spec_of(decoder), follows=True)
             elif isinstance(stage, Call):
                 stage.follower = self._name
-                if isinstance(stage.step, SampleFunction) and (moving := stage.step.moves_pixels()):
-                    raise ValueError(
-                        f"field {self._name!r} cannot follow {moving} inside V.PerSample in field "
-                        f"{first.like!r}; use the operation from spdl_nodes.vision"
-                    )
         for number, branch in enumerate(leader.branches):
             route.branches.append(
                 self._mirror(_branch(route, number), branch, first, rest, reached)

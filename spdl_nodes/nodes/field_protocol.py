@@ -1,7 +1,7 @@
 """What `.fields` asks of the operations in a field's list, and may ask of a source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
@@ -70,14 +70,12 @@ class SampleFunction(ABC):
     """A step that runs Python on each decoded sample, in the workers."""
 
     draws: ClassVar[bool] = True
+    #: The user's own function.
+    fn: Callable[[Any], Any]
 
     @abstractmethod
     def call(self, value: Any, seed: int) -> Any:
         """Return what becomes of `value`. An image is a `(C, H, W)` tensor."""
-
-    def moves_pixels(self) -> str | None:
-        """Name a part of it that is known to change the geometry, which no field could follow."""
-        return None
 
 
 class Following(ABC):

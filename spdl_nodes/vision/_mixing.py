@@ -23,6 +23,8 @@ class _Mixing(FieldOperation):
     num_classes: int | None = None
     labels_getter: str = "default"
 
+    _mixes_samples = True
+
     def __post_init__(self) -> None:
         (self.alpha,) = check_numbers("alpha", self.alpha, (1,))
         if self.alpha <= 0:
@@ -168,6 +170,7 @@ class RandomChoice(FieldOperation):
         self.transforms: list[FieldOperation] = list(transforms)
         self.p: list[float] = (weights / weights.sum()).tolist()
         self.needs_ids = any(each.needs_ids for each in transforms)
+        self._mixes_samples = any(each._mixes_samples for each in transforms)
         self.other_fields = sorted({name for each in transforms for name in each.other_fields})
 
     def __repr__(self) -> str:

@@ -9,14 +9,8 @@ import torch
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeded import OwnGenerator
-from spdl_nodes.nodes.field_checks import torchvision_names
 from spdl_nodes.nodes.field_protocol import SampleFunction
 from spdl_nodes.vision._arguments import check_flag
-
-_GEOMETRIC = (
-    *("Crop", "Flip", "Resize", "Pad", "Affine", "Rotation", "Perspective", "Elastic", "ZoomOut"),
-    *("ScaleJitter", "ShortestSize", "Augment", "AugMix"),
-)
 
 
 class PerSample(SampleFunction):
@@ -50,10 +44,6 @@ class PerSample(SampleFunction):
     def call(self, value: Any, seed: int) -> Any:
         with OwnGenerator(torch.Generator().manual_seed(seed)):
             return self._function(_as_pil(value) if self.pil else value)
-
-    def moves_pixels(self) -> str | None:
-        names = torchvision_names(self.fn)
-        return next((name for name in names if any(part in name for part in _GEOMETRIC)), None)
 
 
 def _as_pil(image: Any) -> Any:
