@@ -9,7 +9,9 @@ namespace {
 
 // torch draws float32, which shows when a range is a single number.
 double draw(Range range, Random& random) {
-  return static_cast<float>(random.uniform(range.low, range.high));
+  // GCC 12 drops the rounding of two such draws that it vectorises, unless they are volatile.
+  const volatile float drawn = static_cast<float>(random.uniform(range.low, range.high));
+  return drawn;
 }
 
 Point middle(Size size) { return {size.width * 0.5, size.height * 0.5}; }

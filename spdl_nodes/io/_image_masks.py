@@ -21,6 +21,8 @@ def read_mask(value: Any, exif: bool, max_pixels: int) -> NDArray[Any]:
     if is_pil_image(value):
         return _pil_ids(value, exif, max_pixels)
     array = value.numpy(force=True) if is_tensor(value) else value
+    if isinstance(array, list):
+        array = np.atleast_2d(array)
     if not isinstance(array, np.ndarray) or array.ndim == 1:
         return _decode(_stored_bytes(array), exif, max_pixels)
     if array.dtype.kind not in "biu":

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
 from spdl_nodes.vision._affine import Warping
 from spdl_nodes.vision._arguments import Fill, Interpolation, check_integers
@@ -12,20 +13,23 @@ _MAX_BINS = 1024
 _MAX_MOVES = 100
 
 
+def _line(start: float, end: float, bins: int) -> NDArray[np.float64]:
+    """`torch.linspace` as it rounds with fused multiply-adds, but the same on every processor."""
+    first, last, places = np.float32(start), np.float32(end), np.arange(bins)
+    step = float((last - first) / np.float32(bins - 1))
+    values = np.where(places < bins // 2, first + step * places, last - step * places[::-1])
+    return values.astype(np.float32).astype(np.float64)
+
+
 def _magnitudes(
-    bins: int, *, shear: float, shift: float, turn: float, enhance: float, lost_bits: int
-) -> torch.Tensor:
-    """Return a row of `bins` for each move, in the order of `Move` in `csrc/image/augment.cpp`."""
-
-    def line(start: float, end: float) -> torch.Tensor:
-        return torch.linspace(start, end, bins, dtype=torch.float32, device="cpu").double()
-
-    unused = line(0, 0)
-    steps = torch.arange(bins, dtype=torch.float32, device="cpu")
-    bits = (8 - steps / ((bins - 1) / lost_bits)).round().double()
-    shifts = steps.double() * shift / (bins - 1)  # Exact, as they are cut to whole pixels.
-    warps = [line(0, shear), line(0, shear), shifts, shifts, line(0, turn)]
-    return torch.stack([unused, *warps, *[line(0, enhance)] * 4, bits, line(1, 0), unused, unused])
+    shifts: NDArray[np.float64], *, shear: float, turn: float, enhance: float, lost_bits: int
+) -> NDArray[np.float64]:
+    """Return a row for each move, in the order of `Move` in `csrc/image/augment.cpp`."""
+    bins = len(shifts)
+    unused, shears, factors = np.zeros(bins), _line(0, shear, bins), _line(0, enhance, bins)
+    bits = np.round(8 - np.arange(bins, dtype=np.float32) / np.float32((bins - 1) / lost_bits))
+    warps = [shears, shears, shifts, shifts, _line(0, turn, bins)]
+    return np.stack([unused, *warps, *[factors] * 4, bits, _line(1, 0, bins), unused, unused])
 
 
 def _check_bins(bins: int) -> int:
@@ -62,10 +66,9 @@ class RandAugment(Warping):
         )
 
     def _extend(self, fusion: Fusion) -> Fusion:
-        magnitudes = _magnitudes(
-            self.num_magnitude_bins, shear=0.3, shift=150 / 331, turn=30, enhance=0.9, lost_bits=4
-        )
-        table = magnitudes[:, self.magnitude].numpy().tobytes()
+        shifts = np.linspace(0, 150 / 331, self.num_magnitude_bins)
+        magnitudes = _magnitudes(shifts, shear=0.3, turn=30, enhance=0.9, lost_bits=4)
+        table = magnitudes[:, self.magnitude].tobytes()
         operation = ("auto_augment", self.num_ops, table, True, self._sampling(fusion))
         return fusion.then(operation, fusion.size)
 
@@ -91,8 +94,7 @@ class TrivialAugmentWide(Warping):
         self._store(num_magnitude_bins=_check_bins(self.num_magnitude_bins))
 
     def _extend(self, fusion: Fusion) -> Fusion:
-        magnitudes = _magnitudes(
-            self.num_magnitude_bins, shear=0.99, shift=32, turn=135, enhance=0.99, lost_bits=6
-        )
-        operation = ("auto_augment", 1, magnitudes.numpy().tobytes(), False, self._sampling(fusion))
+        shifts = _line(0, 32, self.num_magnitude_bins)
+        magnitudes = _magnitudes(shifts, shear=0.99, turn=135, enhance=0.99, lost_bits=6)
+        operation = ("auto_augment", 1, magnitudes.tobytes(), False, self._sampling(fusion))
         return fusion.then(operation, fusion.size)

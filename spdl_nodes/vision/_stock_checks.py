@@ -10,18 +10,25 @@ from torch.utils.data import Subset
 _FOLDER = "torchvision.datasets.folder"
 _V1 = "torchvision.transforms"
 _V2 = "torchvision.transforms.v2"
-_GEOMETRY = "resize resized_crop crop center_crop pad"
+_GEOMETRY = "resize resized_crop crop center_crop pad affine rotate"
+_COLORS = (
+    "adjust_brightness adjust_contrast adjust_saturation adjust_hue adjust_sharpness "
+    "posterize solarize autocontrast equalize invert"
+)
+_AUGMENTATIONS = f"{_COLORS} rgb_to_grayscale gaussian_blur erase"
 
 #: What the fused code stands in for, besides the classes' own methods.
 _FUNCTIONS = {
     _FOLDER: "default_loader pil_loader",
     f"{_V1}.functional": f"{_GEOMETRY} hflip vflip get_dimensions to_tensor pil_to_tensor "
-    "convert_image_dtype normalize",
-    f"{_V1}._functional_pil": "resize crop pad hflip vflip",
+    f"convert_image_dtype normalize {_AUGMENTATIONS}",
+    f"{_V1}._functional_pil": f"resize crop pad hflip vflip affine rotate {_COLORS}",
     f"{_V1}._functional_tensor": "crop pad hflip vflip convert_image_dtype normalize",
     f"{_V2}.functional": f"{_GEOMETRY} horizontal_flip vertical_flip to_image pil_to_tensor "
-    "to_dtype normalize",
-    "PIL.Image": "open Image.convert Image.crop Image.resize Image.transpose",
+    f"to_dtype normalize {_AUGMENTATIONS}",
+    f"{_V1}.autoaugment": "_apply_op",
+    "PIL.Image": "open Image.convert Image.crop Image.resize Image.transpose "
+    "blend Image.filter Image.point Image.rotate Image.transform",
 }
 _TRANSFORM_METHODS = (
     "__call__",
@@ -30,6 +37,9 @@ _TRANSFORM_METHODS = (
     "make_params",
     "transform",
     "check_inputs",
+    "_augmentation_space",
+    "_apply_image_or_video_transform",
+    "_get_random_item",
 )
 _DATASET_METHODS = ("__getitem__", "__getitems__")
 

@@ -12,7 +12,7 @@ from spdl_nodes.engine import outbox
 from spdl_nodes.vision._stock_checks import NotStock, is_own, unwrap_folder
 from spdl_nodes.vision._stock_geometry import Draws
 from spdl_nodes.vision._stock_plan import Plan
-from spdl_nodes.vision._stock_transforms import FusedTransform, Levels, take_apart
+from spdl_nodes.vision._stock_transforms import FusedTransform, Levels, erase, take_apart
 
 
 class _Stack:
@@ -30,6 +30,8 @@ class _Stack:
         if self.array.shape != shape:
             return False
         plan.render(self.array[row], self._levels.table, planar=True)
+        if plan.erasures:
+            erase(self._levels.as_tensor(self.array[row]), plan)
         return True
 
 

@@ -54,6 +54,9 @@ class Form(Enum):
     VALUES = auto()
 
 
+Reader: TypeAlias = Callable[[Any, Form], Planner]
+
+
 def is_v2(transform: Any) -> bool:
     return ".v2." in type(transform).__module__
 
@@ -170,6 +173,10 @@ def _border(transform: Any, form: Form) -> Border:
         raise ValueError(f"its padding_mode is {mode!r}")
     if form is Form.VALUES or (form is Form.BYTES and mode not in ("constant", "edge")):
         raise ValueError("it pads a tensor")
+    return Border(PADDING_MODES.index(mode), fill_of(transform))
+
+
+def fill_of(transform: Any) -> tuple[int, ...]:
     fill = transform.fill
     if is_v2(transform):
         if set(transform._fill) != {"others"}:
@@ -178,7 +185,31 @@ def _border(transform: Any, form: Form) -> Border:
     levels = check_numbers("fill", 0 if fill is None else fill, (1, 3))
     if not all(0 <= level <= 255 for level in levels):
         raise ValueError(f"its fill is {fill!r}")
-    return Border(PADDING_MODES.index(mode), tuple(map(int, levels)) * (3 // len(levels)))
+    return tuple(map(int, levels)) * (3 // len(levels))
+
+
+def _mirrors_again(plan: Plan, border: Border, down: int, across: int) -> bool:
+    """NumPy's releases differ in how they mirror an image more than once."""
+    mirrors = PADDING_MODES[border.mode] in ("reflect", "symmetric")
+    return mirrors and (down >= plan.height or across >= plan.width)
+
+
+def pad(transform: Any, form: Form) -> Planner:
+    border, padding = (
+        _border(transform, form),
+        _integers("padding", transform.padding, (1, 2, 4), 0),
+    )
+    left, top, right, bottom = padding * (4 // len(padding))
+
+    def planner(plan: Plan, draws: Draws) -> bool:
+        if not plan.can_hold(top + plan.height + bottom, left + plan.width + right):
+            return False
+        if _mirrors_again(plan, border, max(top, bottom), max(left, right)):
+            return False
+        plan.pad(left, top, right, bottom, border)
+        return True
+
+    return planner
 
 
 def random_crop(transform: Any, form: Form) -> Planner:
@@ -190,7 +221,6 @@ def random_crop(transform: Any, form: Form) -> Planner:
     left, top, right, bottom = padding * (4 // len(padding))
     if v2:
         right, top = top, right
-    mirrors = PADDING_MODES[border.mode] in ("reflect", "symmetric")
 
     def planner(plan: Plan, draws: Draws) -> bool:
         padded_height, padded_width = top + plan.height + bottom, left + plan.width + right
@@ -199,10 +229,7 @@ def random_crop(transform: Any, form: Form) -> Planner:
             return False
         if not plan.can_hold(padded_height + 2 * down, padded_width + 2 * across):
             return False
-        # NumPy's releases differ in how they mirror an image more than once.
-        if mirrors and (
-            max(top, bottom) + down >= plan.height or max(left, right) + across >= plan.width
-        ):
+        if _mirrors_again(plan, border, max(top, bottom) + down, max(left, right) + across):
             return False
 
         if v2:
@@ -226,12 +253,16 @@ def random_crop(transform: Any, form: Form) -> Planner:
     return planner
 
 
-def _random_flip(direction: str) -> Callable[[Any, Form], Planner]:
+def chance(transform: Any, as_double: bool = False) -> float:
+    """Return `p`. torchvision mostly compares it in the precision of the draw."""
+    if not isinstance(transform.p, int | float) or not 0 <= transform.p <= 1:
+        raise ValueError(f"its p is {transform.p!r}")
+    return float(transform.p) if as_double else torch.tensor(float(transform.p)).item()
+
+
+def _random_flip(direction: str) -> Reader:
     def read(transform: Any, form: Form) -> Planner:
-        if not isinstance(transform.p, int | float) or not 0 <= transform.p <= 1:
-            raise ValueError(f"its p is {transform.p!r}")
-        # torchvision compares in the precision of the draw.
-        probability = torch.tensor(float(transform.p)).item()
+        probability = chance(transform)
 
         def planner(plan: Plan, draws: Draws) -> bool:
             if draws.uniform(0, 1) < probability:
@@ -244,9 +275,10 @@ def _random_flip(direction: str) -> Callable[[Any, Form], Planner]:
 
 
 #: By the name of torchvision's class.
-GEOMETRY: dict[str, Callable[[Any, Form], Planner]] = {
+GEOMETRY: dict[str, Reader] = {
     "Resize": resize,
     "CenterCrop": center_crop,
+    "Pad": pad,
     "RandomCrop": random_crop,
     "RandomResizedCrop": random_resized_crop,
     "RandomHorizontalFlip": _random_flip("horizontal"),

@@ -13,6 +13,7 @@ from PIL import Image, features
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._image_pipeline import MAX_PIXELS
 from spdl_nodes.io._native_image import MAX_SIDE
+from spdl_nodes.vision._arguments import Adjustment
 
 
 class Arithmetic(IntEnum):
@@ -68,6 +69,8 @@ class Plan:
         """Raise what `loader(path)` would, so that a bad file fails before anything is drawn."""
         self._path, self._loader = path, loader
         self._steps: list[tuple[Any, ...]] = []
+        #: (top, left, height, width, values), to be written over the finished tensor.
+        self.erasures: list[tuple[Any, ...]] = []
         self._max_pixels = _max_pixels()
         self._keeps_info = True
         self._jpeg: object = None
@@ -113,7 +116,11 @@ class Plan:
 
     def pad(self, left: int, top: int, right: int, bottom: int, border: Border = _BLACK) -> None:
         self.crop(-top, -left, top + self.height + bottom, left + self.width + right, border)
-        self._keeps_info = False  # torchvision pads into a new image.
+        self.drop_info()
+
+    def drop_info(self) -> None:
+        """Note that torchvision would have gone on with a new image."""
+        self._keeps_info = False
 
     def resize(self, height: int, width: int, interpolation: int, arithmetic: Arithmetic) -> None:
         self._steps.append(("resize", height, width, interpolation, arithmetic))
@@ -121,6 +128,21 @@ class Plan:
 
     def flip(self, direction: str) -> None:
         self._steps.append((f"flip_{direction}",))
+
+    def warp(self, matrix: list[float], sampling: tuple[Any, ...]) -> None:
+        self._steps.append(("warp", tuple(matrix), sampling))
+
+    def rotate(self, angle: float, center: Any, sampling: tuple[Any, ...]) -> None:
+        self._steps.append(("rotate", angle, center, sampling))
+
+    def adjust(self, kind: Adjustment, amount: float) -> None:
+        self._steps.append(("adjust", kind, amount))
+        if kind in (Adjustment.BRIGHTNESS, Adjustment.CONTRAST, Adjustment.HUE):
+            self.drop_info()
+
+    def blur(self, kernel_size: tuple[int, int], sigma: float) -> None:
+        self._steps.append(("blur", kernel_size, sigma))
+        self.drop_info()
 
     def render(self, out: NDArray[Any], table: NDArray[Any] | None, planar: bool) -> None:
         """Write `table[channel, level]` for each pixel, as `(3, H, W)` or as `(H, W, 3)`."""

@@ -1,52 +1,65 @@
 """Splits a torchvision transform into the operations that fuse, and the rest."""
 
-import copy
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from spdl_nodes.engine.seeded import seeded
+from spdl_nodes.vision._stock_augment import AUGMENTATIONS
 from spdl_nodes.vision._stock_checks import stock_transform_name
-from spdl_nodes.vision._stock_geometry import GEOMETRY, Draws, Form, Planner, is_v2
-from spdl_nodes.vision._stock_plan import Plan, noise
-
-Transform: TypeAlias = Callable[[Any], Any]
+from spdl_nodes.vision._stock_geometry import GEOMETRY, Draws, Form, Planner, chance, is_v2
+from spdl_nodes.vision._stock_plan import Plan
+from spdl_nodes.vision._stock_trials import Transform, apply_all, settings, try_out
 
 _TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage")
 #: In each of these, a pixel's new value depends only on its level and its channel.
 _POINTWISE = (*_TO_TENSOR, "ToDtype", "ConvertImageDtype", "Normalize", "ToPureTensor")
-_FUSIBLE = frozenset([*GEOMETRY, *_POINTWISE])
-_SETTINGS = frozenset(
+_READERS = GEOMETRY | AUGMENTATIONS
+_FUSIBLE = frozenset([*_READERS, *_POINTWISE, "RandomApply"])
+#: A blur may be a level off, and none of these makes more of that.
+_KEEP_ERRORS_SMALL = frozenset(
     [
-        *("size", "max_size", "interpolation", "antialias", "scale", "ratio", "_log_ratio", "p"),
-        *("padding", "pad_if_needed", "fill", "_fill", "padding_mode", "dtype", "mean", "std"),
-        *("_parameters", "_buffers"),  # Where a module may keep any of these.
+        *(GEOMETRY.keys() - {"Resize", "RandomResizedCrop"}),
+        *_POINTWISE,
+        *("Grayscale", "RandomGrayscale", "RandomInvert", "RandomErasing"),
     ]
 )
-_SCALARS = frozenset([int, float, bool, str, type(None), torch.dtype])
-#: (height, width): larger and smaller than a trial's result, tall, and equal on one side.
-_TRIAL_IMAGES = ((27, 38), (61, 17), (10, 19), (7, 9))
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
-#: The operations that have passed their trial in this process, which takes a millisecond or two.
-_tried: deque[Any] = deque(maxlen=64)
+class _Entry(NamedTuple):
+    planner: Planner
+    #: What is left to run on a PIL image, should the planner decline one.
+    remainder: list[Transform]
+    #: For a `RandomApply`, whose planner tells whether to apply: how many entries it holds.
+    held: int | None = None
 
 
 def take_apart(transform: Any) -> tuple[list[Transform], list[Any]]:
     """Return the operations, and what changes whenever they would have to be fused anew."""
-    operations: list[Transform] = []
-    state: list[Any] = [torch.get_default_dtype()]
-    for operation, name in _flatten(transform):
-        operations.append(operation)
-        state.append((id(operation), _settings(operation) if name in _FUSIBLE else None))
-    return operations, state
+    parts = list(_flatten(transform))
+    return [operation for operation, _ in parts], [torch.get_default_dtype(), *_state(parts)]
+
+
+def _state(parts: Iterable[tuple[Transform, str | None]]) -> Iterator[Any]:
+    for operation, name in parts:
+        yield id(operation), settings(operation) if name in _FUSIBLE else None
+        if name == "RandomApply":
+            yield list(_state(_applied_by(operation)))
+
+
+def _applied_by(random_apply: Any) -> list[tuple[Transform, str | None]]:
+    if type(random_apply.transforms) not in (list, tuple, torch.nn.ModuleList):
+        return [(random_apply.transforms, None)]
+    return [part for transform in random_apply.transforms for part in _flatten(transform)]
+
+
+def erase(image: torch.Tensor, plan: Plan) -> None:
+    for top, left, height, width, values in plan.erasures:
+        image[:, top : top + height, left : left + width] = values
 
 
 def _flatten(transform: Any) -> Iterator[tuple[Transform, str | None]]:
@@ -62,29 +75,6 @@ def _flatten(transform: Any) -> Iterator[tuple[Transform, str | None]]:
         yield from _flatten(part)
 
 
-def _frozen(value: Any) -> Any:
-    kind = type(value)
-    if kind in _SCALARS:
-        return kind, value
-    if hasattr(value, "tolist"):
-        return kind, value.tolist()
-    if isinstance(value, dict):
-        return kind, [(key, _frozen(item)) for key, item in value.items()]
-    if isinstance(value, (list, tuple)):
-        return kind, [_frozen(item) for item in value]
-    return kind, copy.copy(value)
-
-
-def _settings(operation: Any) -> list[Any]:
-    return [_frozen(value) for name, value in vars(operation).items() if name in _SETTINGS]
-
-
-def _apply(operations: Sequence[Transform], image: Any) -> Any:
-    for operation in operations:
-        image = operation(image)
-    return image
-
-
 def _name(operation: Any) -> str:
     return str(getattr(operation, "__name__", type(operation).__name__))
 
@@ -95,7 +85,7 @@ class Levels:
     def __init__(self, operations: Sequence[Transform]) -> None:
         levels = np.arange(256, dtype=np.uint8)
         # Two rows, so that the strides show which layout torchvision gives.
-        result = _apply(operations, Image.fromarray(levels.repeat(3).reshape(2, 128, 3)))
+        result = apply_all(operations, Image.fromarray(levels.repeat(3).reshape(2, 128, 3)))
         self.kind: type[torch.Tensor] = type(result)
         self.dtype: torch.dtype = result.dtype
         self._is_planar = result.is_contiguous()
@@ -114,6 +104,7 @@ class Levels:
         out = np.empty((3, *size) if self._is_planar else (*size, 3), self.table.dtype)
         plan.render(out, self.table, self._is_planar)
         tensor = self.as_tensor(out if self._is_planar else out.transpose(2, 0, 1))
+        erase(tensor, plan)
         return tensor if self.kind is torch.Tensor else tensor.as_subclass(self.kind)
 
 
@@ -123,8 +114,8 @@ class FusedTransform:
     def __init__(self, operations: Sequence[Transform]) -> None:
         self._operations = operations
         self._pointwise: list[Transform] = []
-        #: Each with what is left to run on a PIL image, should it decline one.
-        self._planners: list[tuple[Planner, list[Transform]]] = []
+        self._entries: list[_Entry] = []
+        self._erases = False
         #: None if the fused operations give a PIL image.
         self.levels: Levels | None = None
         self.fused_count = 0
@@ -152,44 +143,57 @@ class FusedTransform:
         return self.levels.form if self.levels else Form.PIL
 
     def _add(self, operation: Any) -> None:
+        name = self._fusible_name(operation)
+        if name not in _POINTWISE:
+            self._entries += self._plan(operation, self._operations[self.fused_count + 1 :])
+            return
+        if self.levels is None and name not in _TO_TENSOR:
+            raise TypeError("it is given a PIL image")
+        if name == "Normalize" and not _is_per_channel(operation.mean, operation.std):
+            raise ValueError("its mean or std varies across the image")
+        self.levels = Levels([*self._pointwise, operation])
+        self._pointwise.append(operation)
+
+    def _fusible_name(self, operation: Any) -> str:
         name = stock_transform_name(operation)
         if name is None:
             raise TypeError("it is not torchvision's own, or is subclassed, patched or hooked")
         if name not in _FUSIBLE:
             raise TypeError("it has no native form")
+        if self._erases and name not in ("RandomErasing", "ToPureTensor"):
+            raise TypeError("it follows RandomErasing")
+        return name
+
+    def _plan(self, operation: Any, later: Sequence[Transform]) -> list[_Entry]:
+        name = self._fusible_name(operation)
+        if name == "RandomApply":
+            return self._plan_random_apply(operation, later)
         if name in _POINTWISE:
-            if self.levels is None and name not in _TO_TENSOR:
-                raise TypeError("it is given a PIL image")
-            if name == "Normalize" and not _is_per_channel(operation.mean, operation.std):
-                raise ValueError("its mean or std varies across the image")
-            self.levels = Levels([*self._pointwise, operation])
-            self._pointwise.append(operation)
-            return
+            raise TypeError("it changes the type")
         if self.levels and self.levels.kind is not torch.Tensor and not is_v2(operation):
             raise TypeError("it is from v1 and is given a tv_tensors.Image")
-        planner = GEOMETRY[name](operation, self._form)
-        self._try_out(operation)
-        self._planners.append((planner, [*self._pointwise, *self._operations[self.fused_count :]]))
+        if name == "GaussianBlur" and not {*map(stock_transform_name, later)} <= _KEEP_ERRORS_SMALL:
+            raise ValueError("it may be a level off, and a later operation could make more of that")
+        planner = _READERS[name](operation, self._form)
+        try_out(operation, _READERS[name], self._form, self._pointwise, self._render)
+        self._erases |= name == "RandomErasing"
+        return [_Entry(planner, [*self._pointwise, operation, *later])]
 
-    def _try_out(self, operation: Any) -> None:
-        """Compare pixels and draws with the installed libraries', whatever their release."""
-        small = _small_copy(operation)
-        trial = (type(small), _settings(small), self._form, [*map(type, self._pointwise)])
-        if trial in list(_tried):
-            return
-        planner = GEOMETRY[_name(small)](small, self._form)
+    def _plan_random_apply(self, operation: Any, later: Sequence[Transform]) -> list[_Entry]:
+        parts = [part for part, _ in _applied_by(operation)]
+        entries = []
+        for place, part in enumerate(parts):
+            try:
+                entries += self._plan(part, [*parts[place + 1 :], *later])
+            except Exception as error:
+                raise ValueError(f"it holds {_name(part)}, and {error}") from error
+        probability, v2 = chance(operation), is_v2(operation)
 
-        def ours(image: Image.Image) -> Any:
-            plan = Plan(None, lambda _: image)
-            return self._render(plan) if planner(plan, Draws()) else None
+        def applies(plan: Plan, draws: Draws) -> bool:
+            draw = draws.uniform(0, 1)
+            return draw < probability if v2 else draw <= probability
 
-        for seed, size in enumerate(_TRIAL_IMAGES):
-            image = noise(*size)
-            if (result := _outcome(ours, image, seed)) is None:
-                continue
-            if result != _outcome(partial(_apply, [*self._pointwise, small]), image, seed):
-                raise ValueError("this torchvision or Pillow gives other results for it")
-        _tried.append(trial)
+        return [_Entry(applies, [], len(entries)), *entries]
 
     def _render(self, plan: Plan) -> Any:
         return self.levels.render(plan) if self.levels else plan.to_pil()
@@ -198,45 +202,22 @@ class FusedTransform:
         """Plan the fused operations. If one declines, return what is to run on `plan.to_pil()`."""
         if plan.is_decoded and self.levels is None:
             return self._operations  # Copying out of Pillow and back would cost what it gains.
-        for planner, remainder in self._planners:
-            if not planner(plan, draws):
+        entries = iter(self._entries)
+        for planner, remainder, held in entries:
+            if planner(plan, draws):
+                continue
+            if held is None:
                 return remainder
+            for _ in range(held):
+                next(entries)
         return None
 
     def finish(self, plan: Plan, remainder: Sequence[Transform] | None) -> Any:
         if remainder is None:
-            return _apply(self.rest, self._render(plan))
-        return _apply(remainder, plan.to_pil())
+            return apply_all(self.rest, self._render(plan))
+        return apply_all(remainder, plan.to_pil())
 
 
 def _is_per_channel(*statistics: Any) -> bool:
     shapes = (torch.as_tensor(values).shape for values in statistics)
     return all(len(shape) <= 1 or shape[-2:] == (1, 1) for shape in shapes)
-
-
-def _small_copy(operation: Any) -> Any:
-    """Keep the form of each argument, and make the sizes small."""
-    small = copy.copy(operation)
-    size = getattr(operation, "size", None)
-    if isinstance(size, int):
-        small.size = 10
-    elif size is not None:
-        small.size = (list if isinstance(size, list) else tuple)((10, 14)[: len(size)])
-    if getattr(operation, "max_size", None) is not None:
-        small.max_size = 20
-    return small
-
-
-def _outcome(transform: Transform, image: Image.Image, seed: int) -> tuple[Any, ...] | None:
-    """Return the result and the draw that follows it, leaving every generator as it was."""
-
-    def run(image: Image.Image) -> tuple[Any, float]:
-        return transform(image), torch.rand(1).item()
-
-    result, next_draw = seeded(run)(image, np.random.default_rng(seed))
-    if result is None:
-        return None
-    if isinstance(result, torch.Tensor):
-        pixels = result.contiguous().view(torch.uint8).numpy().tobytes()
-        return type(result), result.shape, pixels, next_draw
-    return type(result), result.size, result.tobytes(), next_draw

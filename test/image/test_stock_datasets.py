@@ -20,10 +20,11 @@ from torchvision.transforms import InterpolationMode, v2
 
 from spdl_nodes.engine.seeded import seeded
 from spdl_nodes.io import _native_image
-from spdl_nodes.vision import _stock_geometry, _stock_transforms
+from spdl_nodes.vision import _stock_geometry, _stock_trials
 from spdl_nodes.vision.stock_datasets import fuse
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+SAMPLINGS = ("NEAREST", "BILINEAR", "BICUBIC")
 both_versions = pytest.mark.parametrize("T", [v1, v2], ids=["v1", "v2"])
 pytestmark = pytest.mark.filterwarnings("ignore:The transform `ToTensor", "ignore:Anti-alias")
 
@@ -160,6 +161,90 @@ def test_random_chains_on_v2_tensors(root):
         assert "run as they are" not in assert_matches(dataset, seed=seed, strides=False)
 
 
+def random_augmentation(T, rng, nested=False):
+    sampling = {
+        "interpolation": rng.choice([InterpolationMode[name] for name in SAMPLINGS]),
+        "fill": rng.choice([0, 128, (1, 2, 3)]),
+    }
+    center, p = rng.choice([None, (3, 4)]), rng.choice([0.3, 0.9, 1])
+    makers = [
+        lambda: T.ColorJitter(*(rng.choice([0, 0.1, 0.4]) for _ in range(4))),
+        lambda: T.Grayscale(3),
+        lambda: T.Pad(rng.choice([2, (1, 2, 3, 30)]), 9, rng.choice(["constant", "reflect"])),
+        lambda: T.RandAugment(rng.randint(1, 3), rng.randrange(31), **sampling),
+        lambda: T.RandomAdjustSharpness(2.5, p),
+        lambda: T.RandomAffine(20, (0.1, 0.3), (0.5, 2), (-9, 9, 0, 20), center=center, **sampling),
+        lambda: T.RandomAffine(0, rng.choice([None, (0.2, 0.2)]), shear=5, **sampling),
+        lambda: T.RandomAutocontrast(p),
+        lambda: T.RandomEqualize(p),
+        lambda: T.RandomGrayscale(p),
+        lambda: T.RandomInvert(p),
+        lambda: T.RandomPosterize(3, p),
+        lambda: T.RandomRotation(rng.choice([30, (90, 90)]), center=center, **sampling),
+        lambda: T.RandomSolarize(99.5, p),
+        lambda: T.TrivialAugmentWide(**sampling),
+    ]
+    if not nested and rng.random() < 0.3:
+        inner = [random_augmentation(T, rng, True), random_geometry(T, rng)]
+        return T.RandomApply([T.RandomApply(inner), random_augmentation(T, rng, True)], p)
+    return rng.choice(makers)()
+
+
+@both_versions
+def test_random_augmentations_on_pil_images(root, T):
+    for seed in range(45):
+        rng = random.Random(seed)
+        chain = [random_augmentation(T, rng) for _ in range(2)]
+        chain.insert(rng.randrange(3), random_geometry(T, rng))
+        erasing = T.RandomErasing(value=rng.choice([0, "random", (1, 2, 3)]))
+        chain += rng.choice([[], [T.ToTensor(), T.Normalize(MEAN, STD), erasing]])
+        description = assert_matches(datasets.ImageFolder(root, T.Compose(chain)), seed=seed)
+        assert "run as they are" not in description
+
+
+def test_augmentations_on_byte_tensors(root):
+    levels = [v2.RandomEqualize(), v2.RandomSolarize(90), v2.RandomPosterize(5), v2.RandomInvert()]
+    ends = [v2.Pad(2), v2.CenterCrop(30), v2.RandomErasing(value=7), v2.ToPureTensor()]
+    dataset = datasets.ImageFolder(root, v2.Compose([v2.ToImage(), *levels, *ends]))
+    for seed in range(0, 40, 10):
+        assert "run as they are" not in assert_matches(dataset, seed=seed, strides=False)
+
+
+@both_versions
+def test_a_blur_is_within_a_level_and_makes_the_same_draws(root, T):
+    blur = T.RandomApply([T.GaussianBlur((5, 11))], 0.8)
+    dataset = datasets.ImageFolder(root, T.Compose([blur, T.RandomVerticalFlip(), T.PILToTensor()]))
+    fusion = fuse(dataset, default_collate, True)
+    assert "run as they are" not in fusion.description
+    for index in range(7):
+        ours, theirs = (
+            seeded(lambda i, load=load: (load(i)[0].int(), torch.rand(1)))(
+                index, np.random.default_rng(index)
+            )
+            for load in (fusion.sample, dataset.__getitem__)
+        )
+        assert (ours[0] - theirs[0]).abs().max() <= 1 and ours[1] == theirs[1]
+    assert outcome(fusion.sample, 8) == outcome(dataset.__getitem__, 8)  # Too small to reflect.
+
+
+def test_changes_to_augmentations_take_effect(root, monkeypatch):
+    jitter, policy = v2.ColorJitter(0.3), v2.RandAugment()
+    apply = v2.RandomApply([jitter], 1)
+    chain = [v2.Resize((20, 20)), apply, policy, v2.PILToTensor()]
+    dataset = datasets.ImageFolder(root, v2.Compose(chain))
+    fusion, moves = fuse(dataset, default_collate, True), dict(policy._AUGMENTATION_SPACE)
+    monkeypatch.setattr(v2.RandAugment, "_AUGMENTATION_SPACE", moves)
+    for change in (
+        lambda: setattr(jitter, "hue", (0.1, 0.2)),
+        lambda: apply.transforms.append(v2.RandomInvert()),
+        lambda: setattr(policy, "magnitude", 25),
+        lambda: moves.pop("ShearX"),
+        lambda: moves.update(Invert=moves["Equalize"]),
+    ):
+        change()
+        assert_matches(dataset, fusion=fusion)
+
+
 @both_versions
 def test_boxes_are_equal_where_the_last_bit_of_a_draw_counts(T):
     crop = T.RandomResizedCrop((4, 4))
@@ -221,8 +306,12 @@ def test_the_default_dtype_is_followed(root):
 
 
 RESTS = {
-    "ColorJitter": lambda: [v1.ColorJitter(0.4, 0.4), v1.RandomCrop(16), v1.ToTensor()],
-    "RandomErasing": lambda: [v1.ToTensor(), v1.RandomErasing(1.0, value="random")],
+    "RandomPerspective": lambda: [v1.RandomPerspective(), v1.RandomCrop(16), v1.ToTensor()],
+    "ColorJitter": lambda: [v2.ToImage(), v2.ColorJitter(0.4, 0.4)],
+    "RandomRotation": lambda: [v1.RandomRotation(30, expand=True), v1.CenterCrop(9), v1.ToTensor()],
+    "RandomApply": lambda: [v1.RandomApply([v1.RandomInvert(), ImageOps.mirror]), v1.ToTensor()],
+    "GaussianBlur": lambda: [v1.GaussianBlur(3), v1.RandomSolarize(128), v1.ToTensor()],
+    "RandomVerticalFlip": lambda: [v1.ToTensor(), v1.RandomErasing(1), v1.RandomVerticalFlip()],
     "exif_transpose": lambda: [ImageOps.exif_transpose, v1.CenterCrop(20), v1.ToTensor()],
     "SanitizeBoundingBoxes": lambda: [v2.ToImage(), v2.SanitizeBoundingBoxes()],
     "Resize": lambda: [v1.ToTensor(), v1.Resize(9)],
@@ -336,7 +425,7 @@ def test_what_is_not_stock_is_left_alone(root, monkeypatch):
 
 
 def test_an_operation_that_draws_otherwise_is_left_alone(root, monkeypatch):
-    monkeypatch.setattr(_stock_transforms, "_tried", [])
+    monkeypatch.setattr(_stock_trials, "_tried", [])
     monkeypatch.setattr(_stock_geometry.Draws, "below", lambda _, count: int(torch.rand(1) * count))
     dataset = datasets.ImageFolder(root, v2.Compose([v2.Resize(30), v2.RandomCrop(9)]))
     assert "RandomCrop does not fuse, as this torchvision" in assert_matches(dataset)
