@@ -23,7 +23,7 @@ class Memory:
     """Tensors for a run's batches. Those on the CPU reuse the memory of batches that are gone."""
 
     def __init__(self) -> None:
-        self._pools: defaultdict[Any, BufferPool] = defaultdict(BufferPool)
+        self.pools: defaultdict[Any, BufferPool] = defaultdict(BufferPool)
 
     def empty(self, user: Any, channels_last: bool, spec: SampleSpec, count: int) -> torch.Tensor:
         shape = (count, *spec.shape)
@@ -31,7 +31,7 @@ class Memory:
             shape = (count, *shape[2:], shape[1])
         size = math.prod(shape) * spec.dtype.itemsize
         if spec.device.type == "cpu" and size and user is not None:
-            raw = self._pools[user].empty((size,), np.dtype(np.uint8))
+            raw = self.pools[user].empty((size,), np.dtype(np.uint8))
             tensor = torch.from_numpy(raw).view(spec.dtype).view(shape)
         else:
             tensor = torch.empty(shape, dtype=spec.dtype, device=spec.device)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
 from spdl_nodes import io
+from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io._image import decode_pixels, is_image
 from spdl_nodes.io._image_formats import EXTENSIONS
@@ -131,7 +132,9 @@ def _stack_stored(arrays: list[NDArray[Any]]) -> Any:
     return torch.from_numpy(np.stack(arrays, out=np.empty((len(arrays), *first.shape), dtype)))
 
 
-def stack_sized(name: str, arrays: list[NDArray[Any]]) -> NDArray[Any]:
+def stack_sized(
+    name: str, arrays: list[NDArray[Any]], pool: BufferPool | None = None
+) -> NDArray[Any]:
     """Stack decoded images, which must have one size."""
     if odd := next((array.shape for array in arrays if array.shape != arrays[0].shape), None):
         raise ValueError(
@@ -139,4 +142,5 @@ def stack_sized(name: str, arrays: list[NDArray[Any]]) -> NDArray[Any]:
             f"an operation that gives one size, like {name}=[V.Resize(256), V.CenterCrop(224)], "
             "or pass stack=False"
         )
-    return np.stack(arrays)
+    first = arrays[0]
+    return np.stack(arrays, out=pool and pool.empty((len(arrays), *first.shape), first.dtype))

@@ -8,6 +8,7 @@ from typing import Any
 
 from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
+from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.run import Run
@@ -39,7 +40,7 @@ class Identified:
         self.item = value if key is ... else with_field(self.item, key, value)
 
     def __repr__(self) -> str:
-        return repr(self.item)
+        return describe(self.item)
 
 
 @dataclass(eq=False)

@@ -46,12 +46,9 @@ class Plan:
             if steps and isinstance(steps[0], From):
                 self.sources[name] = steps.pop(0).source
         followers = {n: s for n, s in named.items() if s and isinstance(s[0], Following)}
-        followed = {steps[0].like for steps in followers.values()}
         #: Leaders come before their followers.
         self.routes = {
-            name: _Compiler(name, self.stacks(name)).own(
-                steps, self.sources[name], name in followed
-            )
+            name: _Compiler(name, self.stacks(name)).own(steps, self.sources[name])
             for name, steps in named.items()
             if name not in followers
         }
@@ -125,7 +122,7 @@ class _Compiler:
     def __init__(self, name: str, stacks: bool) -> None:
         self._name, self._stacks = name, stacks
 
-    def own(self, steps: list[Any], source: str, is_followed: bool) -> Route:
+    def own(self, steps: list[Any], source: str) -> Route:
         for place, step in enumerate(_flattened(steps)):
             if place or step is not steps[0] or not isinstance(step, SampleOperation):
                 field_checks.check_not_first(self._name, step)
@@ -137,10 +134,7 @@ class _Compiler:
                 decoder = type(native).fuse([])
                 route.stages.append(Native(decoder))
                 reached = _Reached(decoder)
-        self._extend(route, steps, reached)
-        if not is_followed:
-            _find_shortcut(route, steps)
-        return route
+        return self._extend(route, steps, reached)
 
     def following(self, steps: list[Any], leader: Route | None) -> Route:
         first, *rest = steps
@@ -194,7 +188,7 @@ class _Compiler:
             spec = (
                 reached.spec and step.output(reached.spec) if isinstance(step, Declared) else None
             )
-            shares = len(route.path) > 1 and not route.stages
+            shares = not (natives or calls) and (len(route.path) > 1 or reached.decoder is None)
             route.stages.append(Call(step, make_key("call", calls), shares))
             reached, calls, steps = replace(reached, spec=spec), calls + 1, rest
         route.stacks = self._stacks and (reached.decoder is None or reached.decoder.stacks)
@@ -307,15 +301,3 @@ def _spec_of(decoder: Decoder) -> SampleSpec | None:
         return None
     batch: torch.Tensor = decoder.as_tensor(np.empty((1, *decoder.shape), decoder.dtype))
     return SampleSpec(batch.shape[1:], batch.dtype)
-
-
-def _find_shortcut(route: Route, steps: list[Any]) -> None:
-    before = _leading_operations(steps)
-    if not route.branches or not isinstance(split := steps[len(before)], Branching):
-        return
-    if all(len(each.stages) == 1 and each.decoder for each in route.branches):
-        rest = steps[len(before) + 1 :]
-        lists = [_leading_operations([*branch, *rest]) for branch in split.branches]
-        route.shortcut = split.fuse_branches(before, lists)
-        for branch, part in zip(route.branches, getattr(route.shortcut, "parts", ()), strict=False):
-            branch.stages = [Native(part)]

@@ -93,27 +93,6 @@ class Following(ABC):
         """
 
 
-class BranchDecoder(ABC):
-    """Decodes a sample once, and runs all branches on it in the same call."""
-
-    #: For each branch: its `shape`, which must be known, its `dtype` and its `as_tensor`.
-    parts: Sequence[Decoder]
-
-    @abstractmethod
-    def decode_into(
-        self,
-        values: Sequence[Any],
-        seeds: NDArray[np.uint64],
-        branch_seeds: Sequence[NDArray[np.uint64]],
-        outs: Sequence[NDArray[Any]],
-    ) -> dict[int, Exception]:
-        """Write branch `b` of `values[i]` to `outs[b][i]` and return the errors by `i`.
-
-        The operations before the branches draw from `seeds[i]`, and those in branch `b` from
-        `branch_seeds[b][i]`.
-        """
-
-
 class Branching:
     """Splits a field into a list of outputs, one for each of `branches`.
 
@@ -122,12 +101,6 @@ class Branching:
     """
 
     branches: Sequence[Sequence[Any]]
-
-    def fuse_branches(
-        self, before: Sequence[SampleOperation], branches: Sequence[Sequence[SampleOperation]]
-    ) -> BranchDecoder | None:
-        """Return a shortcut for lists that hold only these per-sample operations, or None."""
-        return None
 
 
 @dataclass(frozen=True)

@@ -55,8 +55,7 @@ def stack(
             )
     is_image = first.ndim == 3 and len(first) <= 4
     batch = allocate(is_image, SampleSpec(first.shape, first.dtype, first.device), len(values))
-    for row, value in zip(batch, values, strict=True):
-        row.copy_(value)
+    torch.stack(values, out=batch)
     return batch
 
 

@@ -1,6 +1,6 @@
 """The steps of a field's list that the workers run, each on a run of samples."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ from spdl_nodes.engine.seeds import Hashes, hashes
 from spdl_nodes.engine.work import reseed_globals
 from spdl_nodes.nodes.field_batch import Declared, Memory, Path, Step
 from spdl_nodes.nodes.field_operation import Rows
-from spdl_nodes.nodes.field_protocol import BranchDecoder, Decoder, SampleFunction
+from spdl_nodes.nodes.field_protocol import Decoder, SampleFunction
 from spdl_nodes.nodes.field_stacking import decode_sample, from_pil
 
 #: One value for each sample of the run. Those of samples that have failed mean nothing.
@@ -38,7 +38,11 @@ class SampleRun:
     #: What each decoder that another field follows was given.
     followed: dict["Native", tuple[Column, Hashes]] = field(default_factory=dict)
 
-    def rows(self) -> Iterator[int]:
+    def rows(self) -> Iterable[int]:
+        """Return the samples that have not failed."""
+        return self._tracked() if self.errors or self.progress is not None else range(self.count)
+
+    def _tracked(self) -> Iterator[int]:
         for row in range(self.count):
             if row not in self.errors:
                 if self.progress is not None:
@@ -56,25 +60,15 @@ class SampleRun:
                 yield slice(start, stop)
             start = stop + 1
 
-    def fail(self, span: slice, errors: dict[int, Exception]) -> None:
-        self.errors.update({span.start + offset: error for offset, error in errors.items()})
-
     def each(self, function: Any, *columns: Any) -> Column:
         results: Column = [None] * self.count
+        arguments = list(zip(*columns, strict=True))
         for row in self.rows():
             try:
-                results[row] = function(*(column[row] for column in columns))
+                results[row] = function(*arguments[row])
             except Exception as error:
                 self.errors[row] = error
         return results
-
-    def place(self, path: Path | None, decoder: Decoder) -> tuple[NDArray[Any], Column]:
-        """Return where a decoder of a known shape writes, and the column that stands for that."""
-        if path is not None and path in self.memory:
-            return self.memory[path], [InBatch] * self.count
-        assert decoder.shape is not None
-        out = np.empty((self.count, *decoder.shape), decoder.dtype)
-        return out, list(out)
 
 
 @dataclass(eq=False)
@@ -100,10 +94,14 @@ class Native:
         if decoder.shape is None:
             arrays = run.each(decoder.decode, values, seeds.tolist())
             return arrays if last_of else run.each(lambda a: decoder.as_tensor(a[None])[0], arrays)
-        out, column = run.place(last_of, decoder)
+        memory = run.memory.get(last_of) if last_of else None
+        out = np.empty((run.count, *decoder.shape), decoder.dtype) if memory is None else memory
         for span in run.spans():
-            run.fail(span, decoder.decode_into(values[span], seeds[span], out[span]))
-        return column if last_of else list(decoder.as_tensor(out))
+            for offset, error in decoder.decode_into(values[span], seeds[span], out[span]).items():
+                run.errors[span.start + offset] = error
+        if memory is not None:
+            return [InBatch] * run.count
+        return list(out if last_of else decoder.as_tensor(out))
 
 
 @dataclass(eq=False)
@@ -122,7 +120,7 @@ class Call:
 
     step: SampleFunction | Declared
     key: int
-    #: Other branches read the same values, which it might change in place.
+    #: The values are the source's own, or other branches' too, and it might change them in place.
     copies: bool = False
     #: The name of a field that follows this one's geometry.
     follower: str | None = None
@@ -132,8 +130,8 @@ class Call:
         return run.each(partial(self._call, run.reseeds), values, hashes(self.key, seeds), ids)
 
     def _call(self, reseeds: bool, value: Any, seed: np.uint64, id: int | None) -> Any:
-        if self.copies and isinstance(value, torch.Tensor):
-            value = value.clone()
+        if self.copies and isinstance(value, torch.Tensor | np.ndarray):
+            value = value.clone() if isinstance(value, torch.Tensor) else value.copy()
         if reseeds:
             reseed_globals(int(seed) ^ 1)
         with torch.no_grad():
@@ -179,7 +177,6 @@ class Route:
     branches: list["Route"] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     stacks: bool = True
-    shortcut: BranchDecoder | None = None
 
     @property
     def decoder(self) -> Decoder | None:
@@ -194,22 +191,9 @@ class Route:
 
     def run(self, values: Column, seeds: Hashes, run: SampleRun) -> Column:
         seeds = hashes(self.key, seeds)
-        if self.shortcut is not None:
-            return self._run_shortcut(self.shortcut, values, seeds, run)
         for stage in self.stages:
             is_last = stage is self.stages[-1] and not self.branches
             values = stage.run(values, seeds, run, self.path if is_last else None)
         if not self.branches:
             return values
         return list(zip(*(each.run(values, seeds, run) for each in self.branches), strict=True))
-
-    def _run_shortcut(
-        self, shortcut: BranchDecoder, values: Column, seeds: Hashes, run: SampleRun
-    ) -> Column:
-        pairs = zip(self.branches, shortcut.parts, strict=True)
-        outs, columns = zip(*(run.place(each.path, part) for each, part in pairs), strict=True)
-        own = [hashes(branch.key, seeds) for branch in self.branches]
-        for span in run.spans():
-            parts = [each[span] for each in own], [out[span] for out in outs]
-            run.fail(span, shortcut.decode_into(values[span], seeds[span], *parts))
-        return list(zip(*columns, strict=True))

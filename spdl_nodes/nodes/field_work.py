@@ -80,7 +80,9 @@ class FieldWork:
         if self.plan.needs_ids:
             ids, samples = [each.id for each in samples], [each.item for each in samples]
         run = SampleRun(len(samples), keys.memory, progress, self.reseeds, ids)
-        outputs = [output or {} for output in run.each(self._decode_defaults, samples)]
+        outputs = run.each(self._decode_defaults, samples)
+        for row in run.errors:
+            outputs[row] = {}
         for name, route in self._staged.items():
             column = route.run([each.get(name) for each in outputs], keys.seeds[: run.count], run)
             for output, value in zip(outputs, column, strict=True):
@@ -111,15 +113,18 @@ class FieldWork:
         return samples, None
 
     def _decode_defaults(self, sample: Any) -> Decoded:
-        if not isinstance(sample, Mapping):
+        if type(sample) is not dict and not isinstance(sample, Mapping):
             raise _not_a_dict(sample)
         if not self._required <= sample.keys():
             missing = min(self._required - sample.keys())
             raise KeyError(f"fields was given {missing}=, but the sample has only {list(sample)}")
         dropped, made = self.plan.dropped, self._made
-        decoded = {name: sample[name] for name in sample if name not in dropped}
-        for name, source in made.items():
-            decoded[name] = sample[source]
+        if dropped or type(sample) is not dict:
+            decoded = {name: sample[name] for name in sample if name not in dropped}
+        else:
+            decoded = sample.copy()
+        if made:
+            decoded.update({name: sample[source] for name, source in made.items()})
         for name, value in decoded.items():
             if name not in self._staged:
                 if not isinstance(value, _PLAIN):
@@ -208,7 +213,7 @@ class Collator:
             tensor = decoder.as_tensor(memory[: len(values)])
             return tensor if route.stacks else list(tensor)
         if route.stacks:
-            return decoder.as_tensor(stack_sized(name, values))
+            return decoder.as_tensor(stack_sized(name, values, self._memory.pools[route.path]))
         return [decoder.as_tensor(value[None])[0] for value in values]
 
 

@@ -175,8 +175,10 @@ class Fields(Staged[dict[str, Any]]):
             skipped = () if redraw else set(outcome.failed)
             rows = [first + offset for offset in range(len(piece)) if offset not in skipped]
             for kept in tally.settle(piece, outcome, redraw):
-                while kept:
-                    room = len(kept) if full is None else full - len(gathered.rows)
+                if full is None:
+                    gathered.add(kept, batch.memory, rows[: len(kept)])
+                while kept and full is not None:
+                    room = full - len(gathered.rows)
                     part, kept = kept[:room], kept[room:]
                     gathered.add(part, batch.memory, rows[: len(part)])
                     rows, cursors = rows[len(part) :], part.cursors[-1:]

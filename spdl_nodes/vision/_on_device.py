@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import torch
 
@@ -41,7 +42,9 @@ class _Pointwise(FieldOperation):
 
     draws = False
 
-    def __call__(self, images: torch.Tensor) -> torch.Tensor:
+    def __call__(self, images: Any) -> Any:
+        if isinstance(images, list):  # Views, or samples that are not stacked.
+            return [self(each) for each in images]
         if not isinstance(images, torch.Tensor):
             raise TypeError(
                 f"this operation takes a tensor, not a {type(images).__name__}; put it in a "
@@ -103,6 +106,11 @@ class NormalizeBatch(_Pointwise):
     def apply(self, batch: torch.Tensor, out: torch.Tensor, rows: Rows | None = None) -> None:
         levels = 255 if batch.dtype == torch.uint8 else 1
         scale, shift = _line(tuple(self.mean), tuple(self.std), levels, batch.device)
+        if batch.is_cpu and out.dtype == torch.float32:
+            # torch's CPU loops are quick only on one type, and along more than a pixel's channels.
+            batch = out.copy_(batch)
+            line = out[(0,) * (out.ndim - 3)][:, :1]
+            scale, shift = (torch.empty_like(line).copy_(each) for each in (scale, shift))
         torch.addcmul(shift, batch, scale, out=out)
 
 

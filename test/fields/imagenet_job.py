@@ -7,14 +7,20 @@ from pathlib import Path
 
 import numpy as np
 import torch.distributed.run
-import torchvision  # noqa: F401
+import torchvision
 from PIL import Image
+from torch import nn
 
 import spdl_nodes.nodes.fields  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SMALL = ["--model=shufflenet_v2_x0_5", "--workers=1"]
-SIZES = ["--global-batch=4", "--train-size=40", "--val-size=56"]
+SIZES = ["--workers=1", "--global-batch=4", "--train-size=40", "--val-size=56"]
+
+
+def small_model(name, num_classes):
+    """Unlike a deep model after two steps, it gives each image its own scores."""
+    layers = [nn.Conv2d(3, 8, 4, 4), nn.BatchNorm2d(8), nn.ReLU(), nn.AdaptiveMaxPool2d(1)]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(8, num_classes))
 
 
 def write_images(folder):
@@ -30,8 +36,9 @@ def write_images(folder):
 
 if __name__ == "__main__":
     write_images(Path(sys.argv[1]))
+    torchvision.models.get_model = small_model
     gc.freeze()
     options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     options += ["--run-path", "--start-method=fork", str(EXAMPLES / "imagenet.py")]
-    torch.distributed.run.main([*options, sys.argv[1], *SMALL, *SIZES, "--epochs=1"])
+    torch.distributed.run.main([*options, sys.argv[1], *SIZES, "--epochs=1"])
     os._exit(0)

@@ -156,6 +156,8 @@ def test_normalize_after_the_transfer_equals_the_native_one():
         images = next(node)["image"]
         torch.testing.assert_close(images, wanted, rtol=0, atol=1e-6)
         assert images.is_contiguous(memory_format=torch.channels_last)
+    images = next(batches(stack=False).map(NORMALIZE, key="image"))["image"]
+    torch.testing.assert_close(images, list(wanted), rtol=0, atol=1e-6)
     half = next(batches(V.ToDevice("cpu"), NORMALIZE, V.ToDtype(torch.bfloat16)))["image"]
     torch.testing.assert_close(half, wanted.bfloat16())
 

@@ -56,7 +56,7 @@ def test_processes_give_the_same_and_seed_pythons_and_numpys_generators_too():
     samples = [{"image": picture(n), "mask": picture(n)[..., 0], "id": 0, "x": 0} for n in range(7)]
     samples[2]["mask"] = b"garbage"
     lists = {
-        "image": [V.Views([V.RandomCrop(4), V.PerSample(v2.ColorJitter(0.5))], [WHOLE])],
+        "image": [V.Views([V.RandomCrop(4), V.PerSample(lambda x: x * torch.rand(1))], [WHOLE])],
         "mask": [V.Mask()],
         "id": [WriteId()],
         "x": [V.PerSample(lambda _: torch.tensor([random.random(), np.random.rand()]))],
@@ -89,6 +89,13 @@ def test_native_operations_keep_their_draws_and_the_mode_around_it():
     assert torch.equal(run(SAME, [crop, same]), run(SAME, [crop]))
     assert len(run(SAME * 3, [flip, same, flip]).unique(dim=0)) == 2  # They do not cancel out.
     assert run(SAME, [V.Decode("L"), same, crop]).shape == (6, 1, 4, 4)
+
+
+def test_it_cannot_change_the_sources_own_data():
+    samples = [{"a": torch.zeros(2), "b": np.zeros(2)}]
+    add_one = [V.PerSample(lambda value: value.__iadd__(1))]
+    node = indexed(samples).repeat(2).batch(2).fields(a=add_one, b=add_one)
+    assert [value.tolist() for value in next(node).values()] == [[[1, 1]] * 2] * 2
 
 
 def test_alone_it_gets_the_default_decoding(tmp_path):

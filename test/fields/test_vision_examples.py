@@ -9,13 +9,12 @@ import imagenet_job
 import numpy as np
 import pytest
 import torch
-from imagenet_job import EXAMPLES, SIZES, SMALL
+from imagenet_job import EXAMPLES, SIZES, small_model
 from launching import run_once
 from PIL import Image
 from torch import nn
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
-from torchvision.models import shufflenet_v2_x0_5
 
 pytestmark = pytest.mark.usefixtures("own_torch_state")
 
@@ -31,7 +30,9 @@ def own_torch_state():
 
 def example(name):
     # The function's own globals: run_path returns a copy, in which a patch would have no effect.
-    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"].__globals__
+    script = runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"].__globals__
+    script["get_model"] = small_model
+    return script
 
 
 def scores(output):
@@ -44,7 +45,7 @@ def scores(output):
 def test_imagenet_validates_exactly_on_two_ranks_and_resumes_on_one(tmp_path_factory, capsys):
     folder = run_once(Path(imagenet_job.__file__), tmp_path_factory, seconds=250)
     on_two_ranks = scores((folder / "output.txt").read_text())
-    model = shufflenet_v2_x0_5(num_classes=3).eval()
+    model = small_model("", num_classes=3).eval()
     model.load_state_dict(torch.load(folder / "imagenet.pt")["model"])
     normalize = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     centre = T.Compose([T.Resize(58), T.CenterCrop(56), T.ToTensor(), normalize])
@@ -52,10 +53,11 @@ def test_imagenet_validates_exactly_on_two_ranks_and_resumes_on_one(tmp_path_fac
     logits = model(images).detach()
     top1 = round((logits.argmax(1) == labels).double().mean().item() * 100, 2)
     wanted = pytest.approx((9, nn.functional.cross_entropy(logits, labels).item(), top1), abs=2e-5)
+    assert len(logits.unique(dim=0)) == 9
     assert on_two_ranks == wanted
 
     main = example("imagenet")["main"]
-    arguments = [str(folder), *SMALL, *SIZES, f"--checkpoint={folder / 'imagenet.pt'}"]
+    arguments = [str(folder), *SIZES, f"--checkpoint={folder / 'imagenet.pt'}"]
     main([*arguments, "--evaluate"])
     assert scores(capsys.readouterr().out) == wanted
     main([*arguments, "--epochs=2"])
@@ -97,7 +99,7 @@ def test_segmentation_learns_each_pixels_class(tmp_path, capsys):
 def test_multi_crop_trains_on_ten_views_and_leaves_a_damaged_file_out(tmp_path, capsys):
     imagenet_job.write_images(tmp_path)
     script = example("multi_crop")
-    arguments = [str(tmp_path / "train"), *SMALL, "--batch-size=3", "--epochs=1"]
+    arguments = [str(tmp_path / "train"), "--workers=2", "--batch-size=3", "--epochs=1"]
     arguments += ["--global-size=32", "--local-size=16"]
     views = next(script["make_loader"](script["parse_arguments"](arguments), "cpu"))["image"]
     assert [view.shape for view in views] == [(3, 3, 32, 32)] * 2 + [(3, 3, 16, 16)] * 8
