@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,3 +12,11 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK
 @pytest.fixture(scope="session")
 def jobs(tmp_path_factory):
     return Outcome(run_once(Path(__file__).with_name("job_list.py"), tmp_path_factory))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_garbage_collection():
+    """Trainers collect in each run, which would go through all that they have imported."""
+    gc.freeze()
+    yield
+    gc.unfreeze()

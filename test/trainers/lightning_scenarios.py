@@ -217,7 +217,7 @@ def run_all(folder):
     job(2, folder, stream("unbroken"), stream_from_any_hook, stream("stream-1", kill_at=3))
     job(2, folder, example("shown"), stream("stream-2", kill_at=9))
     job(2, folder, stream("stream-3"), example("example-2", "--die-after", 7))
-    job(3, folder, shards_once, evaluates_once, too_few_samples, elastic("elastic-3", kill_at=7))
-    job(3, folder, stream_on_other_ranks, example("example-3"))
+    unharmed = shards_once, evaluates_once, too_few_samples, stream_on_other_ranks
+    job(3, folder, *unharmed, example("example-3"), elastic("elastic-3", kill_at=7))
     job(2, folder, elastic("elastic-2"), plain_trainer, plain_fabric)
     job(1, folder, older_package)
