@@ -167,7 +167,7 @@ class BytesField(BuiltInField):
         return entries["ptr"]
 
     def _sizes(self, entries: NDArray[Any]) -> NDArray[np.int64]:
-        return np.minimum(entries["size"], 2**62).astype(np.int64)
+        return np.asarray(np.minimum(entries["size"], 2**62), np.int64)
 
     def decode(self, entry: Any, read: ReadBlob) -> Any:
         pointer, size = entry.item()

@@ -30,7 +30,7 @@ class Picture:
     def __init__(self, value: Any) -> None:
         data = _encoded(value)
         self.is_jpeg = data is not None and data.startswith(b"\xff\xd8")
-        self._value = value if data is None else data
+        self._value: Any = value if data is None else data
         size = _plain_jpeg_size(data) if data is not None and self.is_jpeg else None
         self._keepable = size is not None
         if size is None:
@@ -41,7 +41,7 @@ class Picture:
     def pixels(self, size: tuple[int, int]) -> NDArray[np.uint8]:
         if size != self.size:
             return _decoded(self._value, V.Resize(size))
-        return _decoded(self._value) if self._keepable else self._value
+        return _decoded(self._value) if self._keepable else np.asarray(self._value)
 
     def as_jpeg(self, size: tuple[int, int], quality: int) -> bytes:
         if self._keepable and size == self.size:

@@ -5,12 +5,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from spdl_nodes.beton._files import BetonFiles
 from spdl_nodes.beton._image_field import RAW
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._buffers import map_file
+
+#: Up to here, Python's work for a raw image would outweigh the work on its pixels.
+SMALL_PIXELS = 48 * 48
 
 
 class Storage:
@@ -36,9 +40,22 @@ class Storage:
         (size,) = self._sizes(np.array([pointer]).ravel())
         return self.data[int(pointer) : int(pointer) + size]
 
+    def gather(self, pointers: NDArray[Any], size: int) -> NDArray[np.uint8]:
+        """Copy blobs of one size in one call, where a loop would hold the GIL for each."""
+        self.check()
+        rows: NDArray[np.uint8] = sliding_window_view(self.data, size)[pointers]
+        return rows
+
     def images(self, entries: NDArray[Any], samples: Sequence[int]) -> list[Any]:
         """Return a JPEG's bytes or an array of pixels for each sample."""
         chosen = entries[samples]
+        mode, width, height, _ = chosen[0].item()
+        is_alike = (
+            (chosen["mode"] == mode) & (chosen["width"] == width) & (chosen["height"] == height)
+        )
+        if self._maps_images and mode == RAW and height * width <= SMALL_PIXELS and is_alike.all():
+            copies = self.gather(chosen["data_ptr"], height * width * 3)  # Cheaper than views.
+            return list(copies.reshape(-1, height, width, 3))
         rows = chosen.tolist()
         is_read = (chosen["mode"] != RAW) | (not self._maps_images)
         pointers = chosen["data_ptr"][is_read]

@@ -1,9 +1,13 @@
 import os
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from spdl_nodes import beton
-from spdl_nodes.beton._contents import parse_fields
+from spdl_nodes.beton._contents import ALLOCATION, HEADER, parse_fields
 from spdl_nodes.beton._reader import BetonReader, read_beton
 from spdl_nodes.ffcv import fields
 from spdl_nodes.io import File
@@ -36,3 +40,10 @@ class Reader:
         self.page_size = contents.page_size
         #: A row for each sample, with the columns "f0", "f1" and so on.
         self.metadata = contents.rows
+
+    @cached_property
+    def alloc_table(self) -> NDArray[Any]:
+        """The `"sample_id"`, `"ptr"` and `"size"` of each blob."""
+        files = self._node._dataset
+        offset = HEADER.unpack_from(files.contents(0).head)[-1]
+        return np.fromfile(files.locations[0].name, ALLOCATION, offset=offset)

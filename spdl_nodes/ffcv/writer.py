@@ -51,7 +51,7 @@ class DatasetWriter:
         size = min(whole_number("chunksize", chunksize, least=1), _MAX_CHUNK)
         workers = min(self.num_workers, -(-len(order) // size))
         # Processes, as in FFCV: a dataset may seed a global generator or share an open file.
-        chunks = DataLoader(
+        chunks: DataLoader[Any] = DataLoader(
             _Prepared(dataset, order, Preparer(self.fields)),
             size,
             num_workers=workers if workers > 1 else 0,
@@ -65,7 +65,7 @@ class DatasetWriter:
     def from_webdataset(self, shards: Sequence[str], pipeline: Callable[[Any], Any]) -> None:
         """Write what `pipeline(webdataset.WebDataset(shard))` gives, for each of `shards`."""
         try:
-            from webdataset import WebDataset
+            from webdataset import WebDataset  # type: ignore[import-untyped]
         except ImportError:
             raise ImportError(
                 "from_webdataset needs webdataset: pip install webdataset. Without it, use "

@@ -28,6 +28,7 @@ from spdl_nodes.ffcv.pipeline import PipelineSpec
 from spdl_nodes.ffcv.pipeline.allocation_query import AllocationQuery
 from spdl_nodes.ffcv.pipeline.compiler import Compiler
 from spdl_nodes.ffcv.pipeline.operation import Operation
+from spdl_nodes.ffcv.reader import Reader
 from spdl_nodes.ffcv.traversal_order import TraversalOrder
 from spdl_nodes.storage import ObjectChanged
 
@@ -207,7 +208,7 @@ def test_shared_memory_is_filled_once_for_all_uses(seven):
     assert (first == second).all() and first.max() > 7
 
 
-def test_a_seed_decides_everything_and_the_trainers_generators_are_left_alone(seven):
+def test_a_seed_decides_everything_and_the_trainers_generators_are_left_alone(mixed):
     def noise(batch, ids):
         batch[:, 0] = np.random.randint(10**6, size=len(ids)) + randint(9) + random.randrange(9)
 
@@ -222,7 +223,7 @@ def test_a_seed_decides_everything_and_the_trainers_generators_are_left_alone(se
             "label": [Apply(noise)],
             "fixed": PipelineSpec("label", None, [Apply(by_id)]),
         }
-        loader = Loader(seven, 7, workers, seed=seed, pipelines=pipelines)
+        loader = Loader(mixed, 7, workers, seed=seed, pipelines=pipelines)
         return [[each.tolist() for each in next(iter(loader))] for _ in range(2)]
 
     before = np.random.get_state()[1].tolist(), np.random.get_state()[2], random.getstate()
@@ -246,7 +247,8 @@ def test_ranks_share_a_subset(seven, monkeypatch, order):
     for rank in "01":
         monkeypatch.setenv("RANK", rank)
         options = {"order": order, "indices": [2, 3, 4, 5, 6], "pipelines": LABELS_ONLY}
-        parts.append(labels(Loader(seven, 1, distributed=True, **options)))
+        parts.append(labels(loader := Loader(seven, 1, distributed=True, **options)))
+        assert len(loader) == 3
     assert list(map(len, parts)) == [3, 3] and {*parts[0], *parts[1]} == {2, 3, 4, 5, 6}
     assert len(labels(Loader(seven, 1, **options))) == 5
 
@@ -271,9 +273,9 @@ def test_changes_take_effect_in_the_next_epoch(mixed):
     assert labels(loader) == [5] and len(loader) == 1
 
 
-def test_loops_may_overlap_and_their_threads_end_with_the_loader(seven):
+def test_loops_may_overlap_and_their_threads_end_with_the_loader(mixed):
     threads = set(threading.enumerate())
-    loader = Loader(seven, 1, 2)
+    loader = Loader(mixed, 1, 2, pipelines={"image": [CenterCropRGBImageDecoder((4, 4), 1)]})
     assert [(a.item(), next(iter(loader))[1].item()) for _, a in loader] == [
         (n, 0) for n in range(7)
     ]
@@ -375,6 +377,7 @@ def test_custom_fields(tmp_path):
     path = written(tmp_path / "a", dataset, caption=Caption(3), words=LoadableWords("ascii"))
     classes = {"caption": Caption, "words": LoadableWords}
     ((captions, letters),) = Loader(path, 2, custom_fields=classes)
+    assert Reader(path, classes).alloc_table.tolist() == Parsed(path).table
     assert list(map(bytes, captions)) == [b"ab ", b"c  "] and bytes(letters) == b"yw"
     with pytest.raises(ValueError, match="custom_fields="):
         Loader(path, 2)

@@ -31,10 +31,14 @@ def path(tmp_path_factory):
     return write(tmp_path_factory.mktemp("ffcv") / "a", [(IMAGE, n % 3) for n in range(COUNT)])
 
 
-@pytest.fixture(params=[SimpleRGBImageDecoder, Unfused])
-def run(request, path):
+@pytest.fixture(params=["in workers", "in one call", "unfused"])
+def run(request, path, monkeypatch):
+    if request.param == "in workers":
+        monkeypatch.setattr("spdl_nodes.ffcv.pipeline._images.SMALL_PIXELS", 0)
+    decoder = Unfused if request.param == "unfused" else SimpleRGBImageDecoder
+
     def run(*transforms):
-        pipelines = {"image": [request.param(), *transforms]}
+        pipelines = {"image": [decoder(), *transforms]}
         return next(iter(Loader(path, COUNT, 1, seed=0, pipelines=pipelines)))[0]
 
     return run

@@ -14,6 +14,7 @@ import pytest
 import torch
 from beton_samples import PAGE, Parsed, assert_same, by_pillow, encoded, pixels, sample, write
 from graphs import run_script
+from servers import serve
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
@@ -60,6 +61,16 @@ def test_it_keeps_the_promises_of_a_node(tmp_path, indexed):
     node = sn.read_beton(tmp_path / "*.beton", indexed=indexed).shuffle().map(dict)
     epochs = sn.testing.check_node(node, workers=[2], backends=["thread"])
     assert sorted(each["n"] for each in epochs[1]) == list(range(6))
+
+
+def test_a_remote_file_streams_and_resumes(path):
+    with serve(path.parent) as server, sn.read_beton(f"{server.url}/a.beton") as node:
+        found = [next(node), next(node)]
+        with sn.read_beton(f"{server.url}/a.beton") as resumed:
+            resumed.load_state_dict(node.state_dict())
+            found += resumed
+    for each, expected in zip(found, SAMPLES, strict=True):
+        assert_same(each, expected)
 
 
 def test_a_compressed_file_streams(path):

@@ -1,7 +1,6 @@
 from dataclasses import replace
 from typing import Any
 
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from spdl_nodes import beton
@@ -19,8 +18,7 @@ class NDArrayDecoder(Decoder):
         def decode(
             ids: NDArray[Any], out: NDArray[Any], entries: NDArray[Any], storage: Any
         ) -> Any:
-            # One gather for the batch, where a loop would hold the GIL for each sample.
-            rows = sliding_window_view(storage.data, out[0].nbytes)[entries[ids]]
+            rows = storage.gather(entries[ids], out[0].nbytes)
             return rows.view(out.dtype).reshape(out.shape)
 
         return decode

@@ -9,7 +9,7 @@ from spdl_nodes import beton
 from spdl_nodes import vision as V
 from spdl_nodes.ffcv.fields.base import Decoder, Field
 from spdl_nodes.ffcv.pipeline._built_in import Fusing
-from spdl_nodes.ffcv.pipeline._draws import sample_seeds, with_own_generators
+from spdl_nodes.ffcv.pipeline._draws import with_own_generators
 from spdl_nodes.ffcv.pipeline._images import StoredImages
 from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaration, Operation, State
 from spdl_nodes.nodes.field_protocol import SampleOperation
@@ -44,10 +44,7 @@ class SimpleRGBImageDecoder(Decoder, Fusing):
         def decode(
             ids: NDArray[Any], out: NDArray[Any], entries: NDArray[Any], storage: Any
         ) -> Any:
-            images = StoredImages(storage, entries, operations or [], shape)
-            for error in images.decode_into(ids.tolist(), sample_seeds(len(ids)), out).values():
-                raise error
-            return out
+            return StoredImages(storage, entries, operations or [], shape).decode_batch(ids, out)
 
         return decode
 

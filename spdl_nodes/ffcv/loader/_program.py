@@ -61,13 +61,13 @@ class Program:
     ) -> Node[tuple[Any, ...]]:
         node = batches
         if self._images:
-            lists = {
+            lists: dict[str, Any] = {
                 name: [From(NUMBER), DecodeStored(step.images)]
                 for name, step in self._images.items()
                 if step.images
             }
             node = node._as_operation()._rebuilt(with_dicts)
-            node = node.fields(seed=seed, salt=None, workers=workers, name="decoders", **lists)
+            node = node.fields(seed=seed, workers=workers, name="decoders", **lists)
         node = node.random_map(self._begin, seed, name="operations")
         if any(torch.device(step.state.device).type == "cuda" for _, step in self._late):
             node = node.pin_memory()

@@ -36,8 +36,9 @@ class Step:
     memory: Any
     shared_memory: Any
     fill_shared: Code | None
-    #: If the workers run it: the native operations so far, and in the end their decoder.
+    #: For an image decoder of ours, the native operations that have fused so far.
     native: list[Any] | None = None
+    #: Set if the workers run it, in place of `code`.
     images: StoredImages | None = None
 
     @property
@@ -128,7 +129,9 @@ class _Compiler:
         for step in self.steps:
             if step.native is not None:
                 shape = tuple(step.state.shape)
-                step.images = StoredImages(self._storage, step.entries, step.native, shape)
+                images = StoredImages(self._storage, step.entries, step.native, shape)
+                step.code, step.memory = images.decode_batch, AllocationQuery(shape, images.dtype)
+                step.images = None if images.is_light else images
 
     def _decoder(self, name: str, spec: PipelineSpec, rest: list[Any]) -> Operation:
         handler: Any = self._reader.handlers[str(spec.source)]

@@ -45,6 +45,11 @@ class Loader:
         recompile: Never begin an epoch early. Changed operations are noticed either way.
     """
 
+    #: The graph of the latest loop, what that was built from, and a weak reference to the loop.
+    _graph: Node[tuple[Any, ...]] | None
+    _signature: Any
+    _loop: Callable[[], Any]
+
     def __init__(
         self,
         fname: str | os.PathLike[str],
@@ -86,11 +91,15 @@ class Loader:
         self._program()
 
     def __len__(self) -> int:
-        return len(self._samples().batch(self.batch_size, self.drop_last))
+        if self.traversal_order is not None:
+            count = len(self._custom_order(self.traversal_order))
+        else:
+            count = -(-len(self.indices) // self._world_size())
+        return count // self.batch_size if self.drop_last else -(-count // self.batch_size)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
         program = self._program()
-        settings = self.batch_size, self.drop_last, self.seed, self.num_workers, self.distributed
+        settings = self.batch_size, self.drop_last, self.seed, self.num_workers, self._world_size()
         signature = program.signature(), settings, np.asarray(self.indices).tobytes()
         # Only operations of ours are known not to change, so only they run into the next epoch.
         runs_on = program.is_built_in and self.traversal_order is None and not self.recompile
@@ -136,26 +145,29 @@ class Loader:
         self._order = order
         self.traversal_order = None if isinstance(order, OrderOption) else order(self)
         self._custom: tuple[int, Any] | None = None
-        self._graph: Node[tuple[Any, ...]] | None = None
-        self._signature: Any = None
-        self._loop: Callable[[], Any] = lambda: None
+        self._graph, self._signature, self._loop = None, None, lambda: None
 
     def _program(self) -> Program:
         return Program(
             *compile_steps(self.pipeline_specs, self.reader, self._storage), self._storage
         )
 
+    def _world_size(self) -> int:
+        return find_placement()[1] if self.distributed else 1
+
+    def _custom_order(self, order: TraversalOrder) -> Any:
+        if self._custom is None or self._custom[0] != self.next_epoch:
+            self._custom = self.next_epoch, order.sample_order(self.next_epoch)
+        return self._custom[1]
+
     def _samples(self) -> Node[Any]:
         node: Node[Any] = SampleNumbers(self.reader._node)
         if self.traversal_order is not None:
-            if self._custom is None or self._custom[0] != self.next_epoch:
-                self._custom = self.next_epoch, self.traversal_order.sample_order(self.next_epoch)
-            return node.select(self._custom[1])
+            return node.select(self._custom_order(self.traversal_order)).shard(0, 1)
         if not np.array_equal(self.indices, np.arange(len(node))):
             node = node.select(self.indices)
         if self._order is OrderOption.RANDOM:
             node = node.shuffle(self.seed)
         elif self._order is OrderOption.QUASI_RANDOM:
-            ranks = find_placement()[1] if self.distributed else 1
-            node = node.shuffle(self.seed, window=2 * self.batch_size * ranks)
+            node = node.shuffle(self.seed, window=2 * self.batch_size * self._world_size())
         return node.shard() if self.distributed else node.shard(0, 1)
