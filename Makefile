@@ -42,6 +42,7 @@ bench:
 	@$(SETUP) bench
 	$(RUN) benchmarks
 	$(RUN) benchmarks.parsers
+	$(RUN) benchmarks.ranks
 
 fuzz:
 	@$(SETUP)

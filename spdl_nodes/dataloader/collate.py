@@ -27,5 +27,6 @@ def _stack(batch: Any, *, collate_fn_map: Any = None) -> Any:
     if size < _LARGE:
         out = torch.empty(shape, dtype=first.dtype, device="cpu")
     else:
-        out = torch.frombuffer(outbox.empty((size,), np.uint8).data, dtype=first.dtype).view(shape)
+        out = torch.frombuffer(outbox.empty((size,), np.uint8).data, dtype=first.dtype)
+        out = out.view(shape).detach()
     return torch.stack(batch, 0, out=out)

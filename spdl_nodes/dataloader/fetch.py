@@ -9,12 +9,17 @@ from typing import Any
 
 from torch.utils.data import Subset
 
+from spdl_nodes.dataloader.trace import EMPTY, Trace, of_sample
 from spdl_nodes.engine.errors import PipelineFailure, describe, escaped_stop, release_frames
 from spdl_nodes.engine.options import Catch
 from spdl_nodes.engine.seeds import make_key
 from spdl_nodes.vision.stock_datasets import Fusion, fuse
 
 _ATTEMPTS = 10
+_NO_CHOICE = (
+    "this worker has read no other sample of the sampler yet; use larger batches, a Subset in "
+    "place of the sampler, or on_error='skip'"
+)
 
 
 @dataclass
@@ -61,6 +66,8 @@ class Reply:
     #: How the worker's `Bookmark` moves: to a snapshot, or by one more batch to make again.
     snapshot: Any = None
     replays = False
+    #: Of an iterable's batch.
+    trace: Trace = EMPTY
     opened_with: dict[str, bytes] | None = None
 
     @classmethod
@@ -105,7 +112,7 @@ class StreamFetcher(_Fetcher):
             samples = list(map(next, repeat(self.iterator, size)))
         self.ended = reply.ended = len(samples) < size
         if samples and not (self.ended and recipe.drop_last):
-            reply.samples = len(samples)
+            reply.samples, reply.trace = len(samples), of_sample(samples[0])
             self._collate(samples if recipe.batched else samples[0], started, reply, index)
 
 
@@ -197,7 +204,7 @@ class MapFetcher(_Fetcher):
                 return pair
         raise PipelineFailure(
             f"found no sample to replace index {describe(index)} with",
-            [error for _, error in errors] or [LookupError("no sample has been read yet")],
+            [error for _, error in errors] or [LookupError(_NO_CHOICE)],
         )
 
 

@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from spdl_nodes.dataloader import state
 from spdl_nodes.dataloader.generators import GLOBAL, Continuation, Generators, Torch, changed
-from spdl_nodes.dataloader.order import Sampling
+from spdl_nodes.dataloader.order import Sampling, digest
 from spdl_nodes.dataloader.progress import Meter, Progress
 from spdl_nodes.dataloader.state import Layout, Saved
+from spdl_nodes.dataloader.stateful import has_method
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.options import Settings
 from spdl_nodes.nodes.ranks import find_placement
@@ -47,7 +48,7 @@ class Setup:
     def set_epoch(self, epoch: int) -> None:
         if self.sampling is not None:
             self.sampling.set_epoch(epoch)
-        if hasattr(self._dataset, "set_epoch"):
+        if has_method(self._dataset, "set_epoch"):
             self._dataset.set_epoch(epoch)
 
     def batches(self) -> int | None:
@@ -64,12 +65,24 @@ class Setup:
         ranked = sampling.distributed if sampling else None
         return Layout(
             length,
+            _subset_checksum(self._dataset),
             type(sampling.sampler).__name__ if sampling else None,
+            None if ranked is None else int(ranked.seed),
             sampling.batch_size if sampling else self._batch_size,
             self._workers,
             self._persistent,
             *(find_placement() if ranked is None else (ranked.rank, ranked.num_replicas)),
         )
+
+
+def _subset_checksum(dataset: Any) -> int | None:
+    """It reads only a few indices, since some trainers ask for the state at every step."""
+    if not isinstance(dataset, Subset):
+        return None
+    indices, checksum = dataset.indices, _subset_checksum(dataset.dataset) or 0
+    for place in range(0, len(indices), len(indices) // 32 + 1):
+        checksum = (checksum * 1_000_003 + digest(indices[place])) % 2**48
+    return checksum
 
 
 class History:

@@ -140,11 +140,14 @@ class LoaderIterator(stock._BaseDataLoaderIter):
                 self._may_roll, self._failed = False, (task, reply)
                 schedule.fill(task.worker)
                 raise reply.take_error()
+            if reply.batch and not self._skip:
+                if not reply.ended:
+                    schedule.fill(task.worker)
+                self._may_roll = False
+                progress.settle(task, reply)  # Last, so that Ctrl-C leaves the batch in the state.
+                return reply.batch[0]
             progress.settle(task, reply)
             schedule.fill(task.worker)
-            if reply.batch and not self._skip:
-                self._may_roll = False
-                return reply.batch[0]
             self._skip -= len(reply.batch)
         if not self._persistent_workers:
             self._shutdown_workers()
@@ -166,6 +169,7 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         self._failed = None
         self._may_roll = self._resumed = self._inherits_workers = False
         self._skip, self._next_sampler_epoch = 0, None
+        self._named = history.named_epoch is not None
         if history.named_epoch is not None and self._setup.sampling is not None:
             self._setup.sampling.set_epoch(history.named_epoch)  # Fabric counts from 0 again.
         if continuation is not None:
@@ -188,6 +192,8 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         history, progress = self._history, self._progress
         if history.loaded is not None:
             self._start()
+        elif history.progress is not progress:
+            pass  # Another loop has run since, and some samplers count epochs for themselves.
         elif self._sampler_epoch != (named := self._current_sampler_epoch()):
             order = progress.order
             assert order is not None
@@ -261,6 +267,7 @@ class LoaderIterator(stock._BaseDataLoaderIter):
         if reopens:  # Having started its workers, torch's loader does these two once more.
             progress.order = self._new_order()
             self._draw_shared_seed()
+        progress.named = self._named
         self._schedule.begin(progress, resumes)
 
     def _hire(self, seeds: Seeds) -> Schedule | Inline:

@@ -5,6 +5,7 @@ import pickle
 import zlib
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -25,6 +26,8 @@ from spdl_nodes.engine.errors import StateMismatch
 
 _END = object()
 _DEEPEST = 8
+#: How many of an epoch's first items count by their place too, since small sums often tie.
+_WEIGHTED = 4
 _DRAW_NOTHING = (SequentialSampler, DistributedSampler, list, tuple, range)
 _DRAW_FROM_TORCH = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
@@ -194,7 +197,7 @@ class Order:
             if (index := next(self._iterator, _END)) is _END:
                 self._dry = self._ended = True
                 return _END
-            self._taken += 1
+            self._count([index])
         else:
             index = [*islice(self._iterator, size)]
             if len(index) < size:
@@ -202,9 +205,15 @@ class Order:
                 if not index or self._sampling.drop_last:
                     self._ended = True
                     return _END
-            self._taken += len(index)
-        self._checksum = (self._checksum * 1_000_003 + _digest(index)) % (2**53 - 111)
+            self._count(index)
         return index
+
+    def _count(self, items: list[Any]) -> None:
+        """The checksum does not depend on how they are batched, so the batch size may change."""
+        checksum = self._checksum + digest(items)
+        for place, item in zip(range(self._taken, _WEIGHTED), items, strict=False):
+            checksum += digest(item) << 10 * (place + 1)
+        self._taken, self._checksum = self._taken + len(items), checksum % (2**53 - 111)
 
     # Saving and resuming
 
@@ -259,9 +268,8 @@ class Order:
                 if verify and (self._taken, self._checksum) != (saved["taken"], saved["checksum"]):
                     raise StateMismatch(
                         f"{type(sampler).__name__} does not give the indices that it gave before "
-                        "the state was saved, so the rest of that epoch is unknown. Give it "
-                        "state_dict() and load_state_dict(), or make its order depend only on a "
-                        "seed and set_epoch(); or start the epoch again with loader.set_epoch()."
+                        "the state was saved, so the rest of that epoch is unknown. "
+                        + stateful.HOW_TO_REPEAT
                     )
             self._checksum = saved["checksum"] if verify else self._checksum
             for entry in ahead:
@@ -275,7 +283,7 @@ class Order:
         while taken - self._taken >= (self._size or 1):
             if self._pull() is _END:
                 return
-        self._taken += len([*islice(self._iterator, taken - self._taken)]) if self._size else 0
+        self._count([*islice(self._iterator, taken - self._taken)])
 
 
 def _parts(index_sampler: Any) -> tuple[Any, ...]:
@@ -297,18 +305,22 @@ def _layers(sampler: Any) -> Iterator[Any]:
         sampler = getattr(sampler, "sampler", None) if inner is None else inner
 
 
-def _digest(index: Any) -> int:
-    """Return a number that another order would hardly give. It reads only a batch's two ends."""
+def digest(index: Any) -> int:
+    """Return a number for an index, or the sum of those for a list of them."""
     if type(index) is int:
         return index
     if isinstance(index, (list, tuple)):
-        return _digest(index[0]) * 31 + _digest(index[-1]) + len(index) if index else 0
+        if index and type(index[0]) is int:
+            with suppress(TypeError, OverflowError):
+                if type(total := sum(index)) is int:
+                    return total
+        return sum(map(digest, index))
     if isinstance(index, str):
         return zlib.crc32(index.encode(errors="replace"))
     try:
         return operator.index(index)
     except TypeError:
-        return _digest(index.tolist()) if hasattr(index, "tolist") else 0
+        return digest(index.tolist()) if hasattr(index, "tolist") else 0
 
 
 def plain(index: Any) -> Any:

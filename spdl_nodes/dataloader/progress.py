@@ -59,6 +59,8 @@ class Progress:
         self.turn = 0
         self.delivered = 0
         self.pulled = self.finished = False
+        #: `set_epoch` gave it its number.
+        self.named = False
         self.failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
         self.tally: Tally | None = None
         if policy.on_error != "raise":

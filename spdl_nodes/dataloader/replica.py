@@ -1,6 +1,7 @@
 """One worker's copy of the dataset, and the bookmark from which another copy can go on."""
 
 import logging
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -12,6 +13,7 @@ from torch.utils.data.graph_settings import apply_random_seed
 from spdl_nodes.dataloader import stateful
 from spdl_nodes.dataloader.fetch import MapFetcher, Recipe, Reply, StreamFetcher
 from spdl_nodes.dataloader.generators import Generators, States, changed
+from spdl_nodes.dataloader.trace import EMPTY, Trace, extended, is_other_data
 from spdl_nodes.engine.errors import StateMismatch, escaped_stop
 
 _log = logging.getLogger("spdl_nodes")
@@ -36,12 +38,13 @@ class Bookmark:
     indices: list[Any] = field(default_factory=list)
     #: Which of those batches raised an error, which the trainer went on from.
     failed: list[int] = field(default_factory=list)
+    trace: Trace = EMPTY
 
     def move(self, snapshot: Snapshot) -> None:
         generators, self.states, self.stage = snapshot
         self.generators.update(generators)
         if self.since:
-            self.since, self.indices, self.failed = 0, [], []
+            self.since, self.indices, self.failed, self.trace = 0, [], [], EMPTY
 
     def follow(self, reply: Reply, index: Any) -> None:
         """Move past a delivered reply."""
@@ -54,7 +57,7 @@ class Bookmark:
                 self.failed.append(self.since)
             if index is not None:
                 self.indices.append(index)
-            self.since += 1
+            self.since, self.trace = self.since + 1, extended(self.trace, reply.trace)
 
 
 class Begin(NamedTuple):
@@ -63,6 +66,8 @@ class Begin(NamedTuple):
     epoch: int
     shared_seed: int | None
     bookmark: Bookmark | None
+    #: `loader.set_epoch` named it, which a worker's copy of the dataset has not heard.
+    named: bool = False
 
 
 class Replica:
@@ -148,6 +153,8 @@ class Replica:
         recipe, last = self._recipe, self._fetcher
         if last is not None:
             seed_pipe(recipe.dataset, begin.shared_seed)
+            if begin.named and stateful.has_method(recipe.dataset, "set_epoch"):
+                recipe.dataset.set_epoch(begin.epoch)
         if begin.bookmark is not None:
             self._resume(begin.epoch, begin.bookmark)
             return
@@ -192,10 +199,11 @@ class Replica:
             self._replay(self._open(epoch, iterator), mark)
 
     def _replay(self, fetcher: MapFetcher | StreamFetcher, mark: Bookmark) -> None:
+        name, trace = type(self._recipe.dataset).__name__, EMPTY
         if mark.since and not self._stateful:
             _log.warning(
                 "%s has no state_dict and load_state_dict, so a resume reads %d batches again",
-                *(type(self._recipe.dataset).__name__, mark.since),
+                *(name, mark.since),
             )
         for number in range(mark.since):
             reply = Reply()
@@ -209,6 +217,20 @@ class Replica:
                     f"a worker had made {mark.since} more batches when the state was saved, and "
                     f"its dataset now ends after {number}; resume with the same data"
                 )
+            trace = extended(trace, reply.trace)
+        if is_other_data(mark.trace, trace):
+            raise StateMismatch(
+                f"{name} does not give the samples that it gave before the state was saved, so "
+                f"the rest of that epoch is unknown. {stateful.HOW_TO_REPEAT}"
+            )
+        if mark.trace != trace:
+            warnings.warn(
+                f"{name} gives other values than before the state was saved. That is harmless if "
+                "only its augmentation differs; if its order does, this epoch repeats and loses "
+                f"samples. {stateful.HOW_TO_REPEAT}",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
 
 def seed_pipe(dataset: Any, shared_seed: int | None) -> None:

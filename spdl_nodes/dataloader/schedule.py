@@ -79,7 +79,8 @@ class Schedule:
         self._in_flight, self._unbegun, self._sampler_error = 0, self._count, None
         for worker, bookmark in enumerate(progress.bookmarks):
             mark = copy.deepcopy(bookmark) if resumes else None
-            self._send(Task(Begin(progress.number, progress.seeds.shared, mark)), worker)
+            begin = Begin(progress.number, progress.seeds.shared, mark, progress.named)
+            self._send(Task(begin), worker)
         if progress.order is not None:
             self._top_up(None)
             return
@@ -88,14 +89,17 @@ class Schedule:
 
     def fill(self, freed: int) -> None:
         """Replace a task that the worker `freed` has done."""
-        if self._progress.order is None:
-            if self._progress.bookmarks[freed].stage != "ended":
-                self._submit(Task(None), freed)
-        elif self._sampler_error is None:
-            try:
+        try:
+            if self._progress.order is None:
+                if self._progress.bookmarks[freed].stage != "ended":
+                    self._submit(Task(None), freed)
+            elif self._sampler_error is None:
                 self._top_up(None if self._in_order else freed)
-            except Exception as error:  # It takes its turn, after the batches before it.
-                self._sampler_error = error
+        except Exception as error:  # It takes its turn, after the batches before it.
+            self._sampler_error = error
+        except BaseException:  # Such as Ctrl-C. To go on would be to skip a batch.
+            self.close(0)
+            raise
 
     def take(self) -> Task | None:
         """Return the next task with its reply, or None at the end of the epoch."""

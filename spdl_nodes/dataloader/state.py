@@ -15,10 +15,11 @@ from spdl_nodes.dataloader.order import Sampling, plain
 from spdl_nodes.dataloader.progress import Progress
 from spdl_nodes.dataloader.replica import Bookmark
 from spdl_nodes.engine.errors import StateMismatch, describe
-from spdl_nodes.nodes.state import as_one_value
+from spdl_nodes.nodes.state import as_one_value, require_version
 
 VERSION = 1
 _KIND = "DataLoader"
+_LABELS = {"length": "a dataset of length", "workers": "num_workers", "seed": "the sampler's seed"}
 
 Position = dict[str, Any]
 
@@ -29,8 +30,12 @@ class Layout:
 
     #: The dataset's length, if it is map-style and has one.
     length: int | None
+    #: A checksum of which samples it has, if it is a `Subset`.
+    subset: int | None
     #: The name of the sampler's class; None for an iterable dataset.
     sampler: str | None
+    #: A `DistributedSampler`'s.
+    seed: int | None
     batch_size: int | None
     workers: int
     persistent: bool
@@ -87,14 +92,14 @@ def _stored(mark: Bookmark) -> dict[str, Any]:
         "since": mark.since,
         "indices": plain(mark.indices),
         "failed": list(mark.failed),
+        "trace": list(mark.trace),
     }
 
 
 def bookmark_of(stored: Mapping[str, Any]) -> Bookmark:
     states = None if stored["states"] is None else wire.dumps(stored["states"])
-    return Bookmark(
-        **{**deepcopy(stored), "generators": decode(stored["generators"]), "states": states}
-    )
+    decoded = {"generators": decode(stored["generators"]), "trace": tuple(stored["trace"])}
+    return Bookmark(**{**deepcopy(stored), **decoded, "states": states})
 
 
 def store(saved: Saved) -> dict[str, Any]:
@@ -113,11 +118,7 @@ def parse(state: Any) -> Saved:
             f"expected what sn.DataLoader's state_dict() returned, got {describe(state)}; "
             "another loader's state cannot be carried over"
         )
-    if state.get("version") != VERSION:
-        raise StateMismatch(
-            f"the state has format version {state.get('version')!r}, and this release of "
-            f"spdl_nodes reads version {VERSION}; upgrade spdl_nodes"
-        )
+    require_version("the state", state.get("version"), VERSION)
     try:
         packed = state["progress"]
         rest = json.loads(packed) if isinstance(packed, str) else deepcopy(packed)
@@ -142,7 +143,13 @@ def fit(saved: Saved, layout: Layout, sampling: Sampling | None) -> Resume | Non
 
 
 def _fit(position: Position, then: Layout, now: Layout, sampling: Sampling | None) -> Resume:
-    _require_same(then, now, "sampler", "length", why="for the rest of the epoch to be the same")
+    why = "for the rest of the epoch to be the same"
+    _require_same(then, now, "sampler", "seed", "length", why=why)
+    if then.rank == now.rank and then.subset != now.subset:
+        raise StateMismatch(
+            "the state was saved with another Subset of the data; give random_split a seeded "
+            "generator, or validation samples leak into training"
+        )
     if sampling is None:
         why = "for an iterable dataset, whose workers each make their own batches"
         _require_same(then, now, "workers", "batch_size", "world_size", why=why)
@@ -189,7 +196,7 @@ def _regrouped(resume: Resume, then: Layout, now: Layout, sampling: Sampling) ->
             why = f"unless the {order['taken'] * then.world_size} samples so far divide among them"
             _require_same(then, now, "world_size", why=why)
     order = {**order, "taken": taken, "ahead": [], "dry": order["dry"] and not order["ahead"]}
-    return replace(resume, position={**resume.position, "order": order}, verify=False)
+    return replace(resume, position={**resume.position, "order": order})
 
 
 def _is_a_count(order: Mapping[str, Any]) -> bool:
@@ -199,7 +206,7 @@ def _is_a_count(order: Mapping[str, Any]) -> bool:
 def _require_same(then: Layout, now: Layout, *names: str, why: str) -> None:
     for name in names:
         if (old := getattr(then, name)) != (new := getattr(now, name)):
-            label = {"length": "a dataset of length", "workers": "num_workers"}.get(name, name)
+            label = _LABELS.get(name, name)
             raise StateMismatch(
                 f"the state was saved with {label} {old}, and this loader has {new}. "
                 f"They must be the same {why}"

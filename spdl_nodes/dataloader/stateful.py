@@ -12,10 +12,21 @@ _log = logging.getLogger("spdl_nodes")
 _CHEAP_SECONDS = 0.0005
 _SHARE = 0.02
 _NOTHING = object()
+HOW_TO_REPEAT = (
+    "Give it state_dict() and load_state_dict(), or make its order depend only on a seed and "
+    "set_epoch(); or go on with the next epoch, by loader.set_epoch(loader.epoch + 1)."
+)
+
+
+def has_method(value: Any, name: str) -> bool:
+    try:
+        return callable(getattr(value, name, None))
+    except Exception:  # A `__getattr__` that reads a dict. Torch's loader never asks.
+        return False
 
 
 def is_stateful(value: Any) -> bool:
-    return hasattr(value, "load_state_dict") and callable(getattr(value, "state_dict", None))
+    return has_method(value, "load_state_dict") and has_method(value, "state_dict")
 
 
 class Snapshots:

@@ -1,19 +1,14 @@
 """Worker threads, each with the identity and the torch generator that its process would have."""
 
-import copy
 import random
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from time import monotonic
-from types import MethodType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset, IterDataPipe, MapDataPipe
 from torch.utils.data._utils import worker as torch_worker
 
 from spdl_nodes.dataloader import collate, thread_locals
@@ -21,7 +16,7 @@ from spdl_nodes.dataloader.crew import Lost, Mailbox, Seeds, numpy_seed
 from spdl_nodes.dataloader.fetch import Recipe, Reply
 from spdl_nodes.dataloader.generators import GLOBAL, Generators, Torch
 from spdl_nodes.dataloader.replica import Replica
-from spdl_nodes.dataloader.stateful import is_stateful
+from spdl_nodes.dataloader.twins import for_one_thread
 from spdl_nodes.engine import outbox
 from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.pool import Pool, SerialWorker, Worker
@@ -88,7 +83,7 @@ class _Lane:
     def __init__(self, recipe: Recipe, seeds: Seeds, worker_id: int, replies: Mailbox) -> None:
         self._seeds, self._id, self._replies = seeds, worker_id, replies
         self._generator = torch.Generator().manual_seed(seeds.base + worker_id)
-        self._recipe = _for_one_thread(recipe)
+        self._recipe = for_one_thread(recipe)
         self._replica = Replica(self._recipe, Generators({"torch": Torch(self._generator)}))
         self._draws = OwnGenerator(self._generator)
 
@@ -125,55 +120,3 @@ class _Lane:
             dataset=self._recipe.dataset,
             **extras,  # type: ignore[arg-type]
         )
-
-
-def _for_one_thread(recipe: Recipe) -> Recipe:
-    """Threads share a dataset, unless it is one that each worker is expected to change."""
-    dataset = recipe.dataset
-    if isinstance(dataset, IterDataPipe | MapDataPipe):
-        return replace(recipe, dataset=copy.deepcopy(dataset))
-    if not (recipe.iterable or recipe.worker_init_fn or is_stateful(dataset)):
-        return recipe
-    twins: dict[int, Any] = {}
-    dataset = _twin(dataset, twins)
-    collate_fn, init = (
-        _rebound(each, twins) for each in (recipe.collate_fn, recipe.worker_init_fn)
-    )
-    return replace(recipe, dataset=dataset, collate_fn=collate_fn, worker_init_fn=init)
-
-
-def _twin(dataset: Any, twins: dict[int, Any]) -> Any:
-    """Return an object with the same attributes, and twins of the datasets among them."""
-    if id(dataset) not in twins:
-        twins[id(dataset)] = dataset
-        with suppress(TypeError):  # It keeps its data elsewhere than in attributes, as a list does.
-            attributes = vars(dataset)
-            twin: Any = object.__new__(_without_finaliser(type(dataset)))
-            if not any(vars(kind).get("__slots__") for kind in type(dataset).__mro__):
-                twins[id(dataset)] = twin
-                vars(twin).update({name: _member(each, twins) for name, each in attributes.items()})
-    return twins[id(dataset)]
-
-
-def _member(value: Any, twins: dict[int, Any]) -> Any:
-    if isinstance(value, Dataset):
-        return _twin(value, twins)
-    if type(value) in (list, tuple) and value and isinstance(value[0], Dataset):
-        return type(value)(_member(each, twins) for each in value)
-    return _rebound(value, twins)
-
-
-def _rebound(value: Any, twins: dict[int, Any]) -> Any:
-    if isinstance(value, MethodType) and id(value.__self__) in twins:
-        return MethodType(value.__func__, twins[id(value.__self__)])
-    return value
-
-
-def _without_finaliser(kind: type) -> type:
-    """A twin that is dropped must not close the files that the original still has."""
-    return _quiet_subclass(kind) if hasattr(kind, "__del__") else kind
-
-
-@cache
-def _quiet_subclass(kind: type) -> type:
-    return type(kind.__name__, (kind,), {"__del__": lambda self: None})

@@ -29,6 +29,8 @@ class _Pickler(pickle.Pickler):
             if value.is_cpu:
                 return _reduce_tensor(value)
         elif kind is np.ndarray:
+            if not value.flags.writeable:  # From torch's workers, it arrives writable.
+                return value.copy("K").__reduce_ex__(5)
             return pickling.reduce_array(value)
         elif isinstance(value, BaseException):
             return pickling.reduce_error(value, dumps)

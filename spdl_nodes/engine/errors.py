@@ -62,7 +62,7 @@ def escaped_stop(error: Exception) -> Exception:
         return error
     replacement = RuntimeError(
         f"user code raised {type(error).__name__}, which does not end an epoch; "
-        "use .take() or .filter() to leave items out"
+        "catch it where it is raised, or leave the item out of the data"
     )
     replacement.__cause__ = error
     return replacement

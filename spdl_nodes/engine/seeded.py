@@ -16,6 +16,7 @@ _TAKE_A_GENERATOR = frozenset(
     + [getattr(torch.Tensor, name) for name in ("uniform_", "normal_", "random_", "exponential_")]
     + [getattr(torch.Tensor, name) for name in ("cauchy_", "geometric_", "log_normal_")]
     + [torch._standard_gamma, torch._sample_dirichlet]
+    + [torch.nn.init.uniform_, torch.nn.init.normal_, torch.nn.init.kaiming_uniform_]
 )
 _OTHER_DRAWS = ("dropout", "rrelu", "gumbel_softmax")
 _borrowing = threading.Lock()
@@ -31,7 +32,7 @@ class OwnGenerator(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func in _TAKE_A_GENERATOR:
-            if kwargs.get("generator") is None:
+            if kwargs.get("generator") in (None, torch.default_generator):
                 kwargs = {**kwargs, "generator": self._generator}
         elif any(name in getattr(func, "__name__", "") for name in _OTHER_DRAWS):
             return self._borrow_global(func, args, kwargs)

@@ -26,6 +26,6 @@ def put_together(memory: Any, dtype: Any, shape: list[int], order: list[int]) ->
 
     flat = torch.frombuffer(memory, dtype=dtype) if len(memory) else torch.empty(0, dtype=dtype)
     dense = flat if len(shape) == 1 else flat.view(shape)
-    if order == sorted(order):
-        return dense
-    return dense.permute(sorted(range(len(order)), key=order.__getitem__))
+    if order != sorted(order):
+        dense = dense.permute(sorted(range(len(order)), key=order.__getitem__))
+    return dense if dense is flat else dense.detach()  # Or `detach_` would refuse it, as a view.

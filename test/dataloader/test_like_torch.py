@@ -320,3 +320,34 @@ def test_a_graph_runs_as_it_is():
     assert resumed.epoch == 1 and list(resumed) == expected[1][1:]
     with pytest.raises(ValueError, match=r"batch_size=8.*\.batch"):
         sn.DataLoader(graph(), batch_size=8)
+
+
+class Delegating(samples.Sized):
+    def __getattr__(self, name):
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return {"pixels": bytes(6)}[name]
+
+    def __getitem__(self, index):
+        return np.frombuffer(self.pixels, np.uint8).reshape(2, 3), torch.ones(2, 3)
+
+
+@pytest.mark.parametrize("kind", [stock.DataLoader, sn.DataLoader])
+def test_what_a_worker_sends_can_be_changed_in_place(kind):
+    (((array, tensor),),) = kind(Delegating(1), num_workers=1, collate_fn=list)
+    array[0, 0] = 1
+    assert array.sum() == 1 and tensor.detach_().sum() == 6
+
+
+class CountingEpochs(stock.DistributedSampler):
+    def __iter__(self):
+        self.epoch += 1
+        return super().__iter__()
+
+
+def test_two_loops_over_a_sampler_that_counts_its_own_epochs():
+    def run(kind):
+        loader = kind(range(12), 2, sampler=CountingEpochs(range(12), 1, 0), num_workers=1)
+        return epoch_of(zip(loader, loader, strict=True))
+
+    assert run(sn.DataLoader) == run(stock.DataLoader)

@@ -375,3 +375,113 @@ def test_states_of_version_1_still_resume(case):
     frozen = json.loads(FROZEN.read_text())[case]
     (loader := frozen_loader(case)).load_state_dict(frozen["state"])
     assert [as_lists([*loader]), as_lists([*loader])] == frozen["next_two_loops"]
+
+
+def resumed_after(make, epochs=0, batches=2, remake=None):
+    loader = make()
+    for _ in range(epochs):
+        list(loader)
+    seen = list(islice(loader, batches))
+    (resumed := (remake or make)()).load_state_dict(loader.state_dict())
+    return seen, resumed
+
+
+class Reshuffling(torch.utils.data.IterableDataset):
+    """Its order depends on how often it has been read, which no state says."""
+
+    def __init__(self, wrap):
+        self.wrap, self.passes = wrap, 0
+
+    def __iter__(self):
+        self.passes += 1
+        return map(self.wrap, np.random.default_rng(self.passes).permutation(16).tolist())
+
+
+@pytest.mark.parametrize("wrap", [int, str, lambda n: {"x": torch.full((3,), n / 2), "y": n}])
+def test_a_stream_that_replays_in_another_order_is_refused(wrap):
+    _, resumed = resumed_after(lambda: sn.DataLoader(Reshuffling(wrap), 4), epochs=1)
+    with pytest.raises(sn.StateMismatch, match="Reshuffling does not give the samples"):
+        list(resumed)
+    resumed.set_epoch(resumed.epoch + 1)
+    assert len(list(resumed)) == 4
+
+
+@pytest.mark.parametrize("wrap", [float, bytes, lambda n: torch.full((2, 9), n).T])
+def test_a_stream_that_replays_with_other_values_warns(wrap):
+    _, resumed = resumed_after(lambda: sn.DataLoader(Reshuffling(wrap), 4), epochs=1)
+    with pytest.warns(RuntimeWarning, match="Reshuffling gives other values"):
+        list(resumed)
+
+
+class OwnOrder(Reshuffling):
+    def __len__(self):
+        return 16
+
+
+def test_a_sampler_is_verified_at_another_batch_size():
+    def make(size):
+        return sn.DataLoader(range(16), size, sampler=OwnOrder(int))
+
+    _, resumed = resumed_after(lambda: make(4), epochs=1, remake=lambda: make(2))
+    with pytest.raises(sn.StateMismatch, match="OwnOrder does not give the indices"):
+        list(resumed)
+
+
+def test_the_batch_size_may_change_at_every_resume():
+    seen, state = [], {}
+    for size in (4, 3, 5, 2):
+        (loader := sn.DataLoader(range(40), size, True, generator=seeded())).load_state_dict(state)
+        seen += flat(islice(loader, 2))
+        state = loader.state_dict()
+    assert seen == flat(torch.utils.data.DataLoader(range(40), 4, True, generator=seeded()))[:28]
+
+
+def test_another_split_or_sampler_seed_is_refused():
+    def split(seed):
+        generator = torch.Generator().manual_seed(seed)
+        return sn.DataLoader(torch.utils.data.random_split(range(20), [16, 4], generator)[0], 4)
+
+    def ranked(rank, seed):
+        return sn.DataLoader(range(16), sampler=DistributedSampler(range(16), 2, rank, seed=seed))
+
+    assert len(list(resumed_after(lambda: split(0))[1])) == 2
+    with pytest.raises(sn.StateMismatch, match="another Subset"):
+        resumed_after(lambda: split(0), remake=lambda: split(1))
+    with pytest.raises(sn.StateMismatch, match="sampler's seed 0"):
+        resumed_after(lambda: ranked(0, 0), remake=lambda: ranked(1, 1))
+
+
+def test_ctrl_c_while_reading_ahead_loses_no_batch():
+    def indices():
+        for index in range(20):
+            if index == 12 and interrupts:
+                raise interrupts.pop()
+            yield index
+
+    class Sampler:
+        __iter__ = staticmethod(indices)
+
+    seen, interrupts = [], [KeyboardInterrupt]
+    loader = sn.DataLoader(range(20), 2, sampler=Sampler(), **WORKERS["threads"])
+    with pytest.raises(KeyboardInterrupt):
+        for batch in loader:
+            seen.append(batch)
+    loader.load_state_dict(loader.state_dict())
+    assert flat([*seen, *loader]) == list(range(20))
+
+
+class ByEpoch(samples.Sized):
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __getitem__(self, index):
+        return self.epoch * 100 + index
+
+
+def test_set_epoch_reaches_the_dataset_in_persistent_workers():
+    def make():
+        return sn.DataLoader(ByEpoch(4), 2, **WORKERS["persistent"])
+
+    expected = [torch.tensor([n, n + 1]) + 100 * epoch for epoch in range(EPOCHS) for n in (0, 2)]
+    seen = check_everywhere(make, lambda states: states[4:5])
+    assert [batch for _, batch in seen] == list(map(canonical, expected))

@@ -107,3 +107,31 @@ def test_a_stuck_thread_is_abandoned_with_a_warning():
     gate.set()
     with pytest.raises(RuntimeError, match="stopped"):
         next(batches)
+
+
+class Nested(stock.IterableDataset):
+    def __init__(self):
+        self.state, self.rng = {"place": [0]}, torch.Generator().manual_seed(0)
+
+    def __iter__(self):
+        place, info = self.state["place"], get_worker_info()
+        while place[0] < 6:
+            place[0] += 1
+            yield info.id, place[0], torch.rand((), generator=self.rng)
+
+
+class Building(samples.Sized):
+    def __getitem__(self, index):
+        halves = stock.random_split(range(8), [4, 4])
+        filled = torch.nn.init.normal_(torch.empty(2)), torch.nn.init.uniform_(torch.empty(2))
+        return halves[0].indices, filled, torch.nn.Linear(2, 2).weight.detach()
+
+
+@pytest.mark.parametrize("dataset", [Nested(), Building(4)])
+def test_places_in_containers_and_indirect_draws_are_as_in_processes(dataset):
+    def run(kind, **options):
+        seed_all(3)
+        loader = kind(dataset, 2, num_workers=2, **options)
+        return epoch_of(loader), epoch_of(loader), global_states()
+
+    assert run(sn.DataLoader, worker_method="thread") == run(stock.DataLoader)
