@@ -96,7 +96,8 @@ class FileStream(Operation[Any]):
         """Yield the files that a `prefetch` is going to ask for after this epoch."""
         if epoch.runs_on and not epoch.passes:
             following = Epoch(epoch.number + 1, scope=epoch.scope)
-            for number, _, _ in islice(entries(self.input._open(following, {})), self._cycle()):
+            numbers = entries(self.input._open(following, {}))
+            for number, _, _ in islice(numbers, self._cycle() + self._ahead):
                 yield number
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
@@ -180,10 +181,10 @@ class _Reading:
         first = list(islice(files, len(turns) or cycle))
         if turns:
             first.sort(key=lambda file: turns.index(file.number))
-        for number in node._early.keys() - {file.number for file in first if not file.saved}:
+        later = list(islice(files, node._ahead))
+        for number in node._early.keys() - {f.number for f in first + later if not f.saved}:
             node._early.pop(number).cancel()
-        places = deque(map(self._open, first))
-        waiting = deque(map(self._open, islice(files, node._ahead)))
+        places, waiting = deque(map(self._open, first)), deque(map(self._open, later))
         upcoming = node._first_of_next(self._epoch)
         # A state's newest file may be a finished one, after all that are open.
         listed = {number for number, _ in self._saved["files"]} | {file.number for file in first}

@@ -185,10 +185,10 @@ def test_prefetch_runs_on_into_the_next_epoch(tmp_path):
 def test_files_opened_early_for_the_next_epoch_are_used_or_thrown_away(tmp_path):
     pattern = write_shards(tmp_path, [2, 1, 3, 2])
     with serve(tmp_path) as server:
-        plain = remote(server, pattern, interleave=2).shuffle(buffer=8)
+        plain = remote(server, pattern, interleave=2).shuffle(buffer=9)
         with plain, plain.batch(1).unbatch().prefetch(1) as node:
             next(node)  # The first block is the whole epoch, and the buffer is full.
-            eventually(lambda: len(server.gets()) == 4 + 2)
+            eventually(lambda: len(server.gets()) == 4 + 4)
             for epoch in (1, 2, 7):
                 node.set_epoch(epoch), plain.set_epoch(epoch)
                 assert ids(node) == ids(plain)
