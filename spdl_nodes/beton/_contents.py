@@ -47,6 +47,8 @@ _BUILT_IN: dict[int, type[BuiltInField]] = {
     )
 }
 _FIX = "fetch or write the file again"
+# A smaller mismatch is cheap to read, and then the error can name the sample.
+_SLACK = 1 << 20
 #: The owner of a blob that no built-in field points to.
 UNCLAIMED = -1
 
@@ -126,9 +128,19 @@ def read_contents(file: Any, custom: FieldClasses) -> Contents:
     is_padded = end > table_at or table_at % page_size == 0
     if rows_end > table_at or (rows_end < table_at and not is_padded):
         raise FormatError(f"its header's {count} samples do not match its size; {_FIX}")
+    _check_counts(fields, count, (end - table_at) // ALLOCATION.itemsize)
     rows = np.frombuffer(read_at(file, rows_at, rows_end - rows_at), dtype)
     table = np.frombuffer(read_at(file, table_at, end - table_at), ALLOCATION)
     return _matched(head, fields, rows, table, range(rows_end, table_at))
+
+
+def _check_counts(fields: dict[str, Field], samples: int, blobs: int) -> None:
+    """In a large file, one wrong number in the header would have most of it read into memory."""
+    built_in = [field for field in fields.values() if type_id(field) != CUSTOM]
+    with_blobs = sum(not isinstance(field, IntField | FloatField) for field in built_in)
+    surplus = blobs - samples * with_blobs
+    if surplus < -_SLACK or (surplus > _SLACK and len(built_in) == len(fields)):
+        raise FormatError(f"its {samples} samples do not match its table of {blobs} blobs; {_FIX}")
 
 
 def read_at(file: Any, offset: int, size: int) -> bytearray:

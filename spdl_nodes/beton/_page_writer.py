@@ -47,9 +47,8 @@ class PageWriter:
     def add(self, values: Sequence[Any]) -> None:
         """Append a sample: what `_prepare` gave for each built-in field, and else the value."""
         if self.count == len(self._rows):
-            self._rows = np.concatenate(
-                [self._rows, np.zeros_like(self._rows)], dtype=self._rows.dtype
-            )
+            stored = self._rows.view(np.uint8)  # A copy of records would leave their padding unset.
+            self._rows = np.concatenate([stored, np.zeros_like(stored)]).view(self._rows.dtype)
         if not all(self._built_in) and self._table and self._rows_end(self.count + 1) > self._start:
             raise ValueError(
                 f"a file with custom fields has room for {self.count} samples of a source that "

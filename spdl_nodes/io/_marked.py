@@ -14,6 +14,9 @@ class EncodedImage(bytes):
 class RawImage(np.ndarray[Any, np.dtype[np.uint8]]):
     """uint8 `(H, W, 3)` pixels."""
 
+    def __array_wrap__(self, array: Any, *_: Any) -> Any:
+        return array.view(RawImage) if array.ndim else array[()]  # So that `.sum()` is a number.
+
 
 class JsonObject(dict[str, Any]):
     """A batch of these is a list, as its members need not have the same keys."""

@@ -96,6 +96,16 @@ def test_fields_decodes_every_kind_by_default(tmp_path, way):
     assert batch["array"].shape == (4, 2, 3) and batch["jpeg"].shape == (4, 3, 8, 8)
 
 
+def test_samples_are_ordinary_values_to_other_operations(path):
+    node = sn.read_beton(path)
+    assert type(next(node)["raw"].max()) is np.uint8
+    expected, cached = next(node.batch(1).fields()), node.cache().batch(1).fields()
+    for batch, *_ in (cached, cached):
+        assert torch.equal(batch["raw"], expected["raw"]) and batch["notes"] == expected["notes"]
+        assert torch.equal(batch["jpeg"], expected["jpeg"])
+    assert next(node.batch(1).collate())["raw"].shape == (1, *SAMPLES[0]["raw"].shape)
+
+
 def test_worker_processes_map_the_file_for_themselves(path):
     def crops(**options):
         with (
@@ -159,6 +169,16 @@ def test_damage_is_named(path, name):
     for indexed in (True, False):
         with pytest.raises(sn.FormatError, match=f"a.beton: .*{message}"):
             list(sn.read_beton(path, indexed=indexed))
+
+
+@pytest.mark.parametrize("count, table_at", [(2**28, None), (6, 2 * PAGE)])
+def test_a_wrong_header_does_not_get_a_large_file_read(path, count, table_at):
+    file, hole = Parsed(path), 24 << 31
+    patch(path, file.table_at + hole, file.data[file.table_at :])
+    patch(path, 8, struct.pack("<QQ", count, table_at or file.table_at + hole))
+    with pytest.raises(sn.FormatError, match="do not match its table"):
+        len(sn.read_beton(path))
+    path.unlink()
 
 
 def test_a_file_cut_anywhere_is_refused(path):

@@ -93,6 +93,14 @@ def test_the_file_does_not_depend_on_workers_or_on_the_kind_of_source(tmp_path):
     assert len(files) == 1
 
 
+def test_the_padding_of_rows_is_zeros_however_many_there_are(tmp_path):
+    samples = [(pixels(0, 1, 1), number) for number in range(1100)]
+    known, unknown = write(tmp_path / "a", samples), write(tmp_path / "b", iter(samples))
+    assert (
+        Parsed(known).rows("<13x3s8x") == Parsed(unknown).rows("<13x3s8x") == [(bytes(3),)] * 1100
+    )
+
+
 def test_a_node_gives_its_current_epoch(path):
     node = sn.source([{"x": n} for n in range(9)]).shuffle()
     node.set_epoch(3)
