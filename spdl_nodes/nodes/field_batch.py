@@ -18,6 +18,8 @@ from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
 #: A field's name, then the number of each branch taken.
 Path: TypeAlias = tuple[Any, ...]
 
+_MARK = bytes.fromhex("9e3779b97f4a7c15")
+
 
 class Memory:
     """Tensors for a run's batches. Those on the CPU reuse the memory of batches that are gone."""
@@ -57,6 +59,7 @@ class Declared:
         self.operation = operation
         self._where = f"in field {name!r}, {type(operation).__name__}"
         self._last: tuple[SampleSpec, SampleSpec | None] | None = None
+        self._has_written = False
 
     def output(self, given: SampleSpec) -> SampleSpec | None:
         if (last := self._last) is not None and last[0] == given:
@@ -85,9 +88,16 @@ class Declared:
         if len(context) != len(batch):
             raise ValueError(f"{self._where} got {len(batch)} rows for {len(context)} samples")
         out = context.empty(spec) if spec and self.operation.allocates else None
+        is_untouched = _watch(out) if out is not None and not self._has_written else None
         result = self.operation.apply(batch, out, context)
         if result is None:
             result = batch if out is None else out
+        if is_untouched is not None and result is out and is_untouched():
+            raise ValueError(
+                f"{self._where}.apply has not filled `out`; write to it, like out.copy_(...), "
+                "return the result, or set allocates = False to work in place"
+            )
+        self._has_written = True
         if not isinstance(result, torch.Tensor):
             raise TypeError(f"{self._where}.apply gave {describe(result)}, not a tensor or None")
         if spec and not _fits(result, spec, len(batch)):
@@ -96,6 +106,15 @@ class Declared:
                 f"{SampleSpec(result.shape, result.dtype, result.device)}; correct its declare()"
             )
         return result
+
+
+def _watch(out: torch.Tensor) -> Callable[[], bool] | None:
+    """Mark the start of `out`, which would pass for data if an operation forgot to fill it."""
+    if not out.is_cpu or out.numel() * out.itemsize < len(_MARK):
+        return None
+    start = out.as_strided((out.numel(),), (1,)).view(torch.uint8).numpy()[: len(_MARK)]
+    start[:] = list(_MARK)
+    return lambda: start.tobytes() == _MARK
 
 
 def _fits(batch: torch.Tensor, spec: SampleSpec, count: int) -> bool:

@@ -143,4 +143,5 @@ def stack_sized(
             "or pass stack=False"
         )
     first = arrays[0]
-    return np.stack(arrays, out=pool and pool.empty((len(arrays), *first.shape), first.dtype))
+    empty = np.empty if pool is None else pool.empty
+    return np.stack(arrays, out=empty((len(arrays), *first.shape), first.dtype))

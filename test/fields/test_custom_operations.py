@@ -202,6 +202,8 @@ def test_mistakes_are_found_when_the_graph_is_built(lists, error, text):
         ([Operation(lambda batch, out, rows: batch.float())], ValueError, "declared 2 samples of"),
         ([Operation(lambda batch, out, rows: batch[:1])], ValueError, "declared 2 samples of"),
         ([Operation(lambda batch, out, rows: batch.to("meta"))], ValueError, "on meta"),
+        ([Operation(lambda batch, out, rows: None)], ValueError, "has not filled"),
+        ([Operation(lambda batch, out, rows: out)], ValueError, "has not filled"),
         ([Operation(lambda batch, out, rows: 1)], TypeError, "not a tensor or None"),
         ([Operation(lambda batch, out, rows: rows.ids)], RuntimeError, "needs_ids = True"),
         ([Operation(other_fields=["cls"])], KeyError, "needs the field 'cls'"),
