@@ -55,7 +55,7 @@ def plain_extension(name: str) -> Extension:
     return Extension(
         f"spdl_nodes.io._native_{name}",
         sources=[str(path) for path in sorted(folder.glob("*.cpp"))],
-        depends=[str(path) for path in sorted(folder.glob("*.h"))],
+        depends=[str(path) for path in sorted([*folder.glob("*.h"), *folder.parent.glob("*.h")])],
         extra_compile_args=compiler_flags(),
         language="c++",
     )

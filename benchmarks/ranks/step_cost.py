@@ -8,14 +8,14 @@ import torch.distributed as dist
 
 import spdl_nodes as sn
 
-STEPS, ROUNDS = 500, 7
+STEPS, ROUNDS = 200, 7
 
 
-def by_hand(batches, numbers):
+def by_hand(batches):
     batches = iter(batches)
     while True:
         batch = next(batches, None)
-        ended = torch.full((numbers,), int(batch is None))
+        ended = torch.tensor([int(batch is None)])
         dist.all_reduce(ended, dist.ReduceOp.MAX)
         if ended[0]:
             return
@@ -27,8 +27,7 @@ def main():
     graph = sn.source(range(STEPS * 32 * dist.get_world_size())).shard().batch(32)
     synced = graph.sync_ranks()
     loops = {"unsynced": lambda: graph, "sync_ranks": lambda: synced}
-    loops["all_reduce of 1"] = lambda: by_hand(graph, 1)
-    loops["all_reduce of 8"] = lambda: by_hand(graph, 8)  # As many numbers as sync_ranks sends.
+    loops["all_reduce by hand"] = lambda: by_hand(graph)
     seconds = {name: [] for name in loops}
     for _ in range(ROUNDS):
         for name, loop in loops.items():

@@ -10,7 +10,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
@@ -64,36 +64,62 @@ class _Channel:
         self._gloo: Any = dist.ProcessGroupGloo(
             self.store, self.rank, self.size, _timeout_of(group)
         )
-        self._options = dist.AllreduceOptions()
-        self._options.reduceOp = dist.ReduceOp.MAX
-        self.rounds = 0
+        self._sum, self._max = dist.AllreduceOptions(), dist.AllreduceOptions()
+        self._max.reduceOp = dist.ReduceOp.MAX
+        #: How many rounds there have been, and how many by the last `ask`.
+        self.rounds = self.asked = 0
         self._unanswered: list[Any] = []
-        self._lock = threading.RLock()
+        self._untold: deque[dict[_Say, int]] = deque()
+        self._busy = threading.Lock()
 
     def ask(self, said: dict[_Say, int]) -> list[int]:
-        numbers, work = self._post(said)
-        work.wait()
-        self._latest = numbers, work  # Else gloo's thread may free them, which needs the GIL.
-        heard: list[int] = numbers.tolist()
-        return heard
+        """Gloo takes three times as long over several numbers as over one, so a digest is first."""
+        numbers, digest = _spelled(said)
+        try:
+            with self._busy:
+                self.rounds = self.asked = self.rounds + 1
+                if self._wait(self._post([digest], self._sum)) == [digest * self.size]:
+                    return numbers
+                return self._wait(self._post(numbers, self._max))
+        finally:
+            self._tell_untold()
 
     def tell(self, said: dict[_Say, int]) -> None:
-        """Take part in a round without waiting for it."""
-        with self._lock:
-            if not self._unanswered:
-                # Freeing a gloo group waits for its rounds. At exit that would keep this rank
-                # alive for as long as the others wait for it in the model's collectives.
-                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
-            waiting = [each for each in self._unanswered if not each[1].is_completed()]
-            self._unanswered = [*waiting, self._post(said)]
+        """Take part in a round without waiting for it. No other rank may say the same."""
+        self._untold.append(said)
+        self._tell_untold()
 
-    def _post(self, said: dict[_Say, int]) -> tuple[torch.Tensor, Any]:
-        numbers = [_UNSAID] * len(_Say)
-        for place, number in said.items():
-            numbers[place] = number
+    def _tell_untold(self) -> None:
+        """A finaliser may tell at any time, but not between the two halves of a round."""
+        while self._untold and self._busy.acquire(blocking=False):
+            try:
+                if not self._unanswered:
+                    # Freeing a gloo group waits for its rounds. At exit that would keep this rank
+                    # alive for as long as the others wait for it in the model's collectives.
+                    ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+                numbers, digest = _spelled(self._untold.popleft())
+                self.rounds += 1
+                halves = self._post([digest], self._sum), self._post(numbers, self._max)
+                waiting = [each for each in self._unanswered if not each[1].is_completed()]
+                self._unanswered = [*waiting, *halves]
+            finally:
+                self._busy.release()
+
+    def _post(self, numbers: list[int], options: Any) -> tuple[torch.Tensor, Any]:
         tensor = torch.tensor(numbers, dtype=torch.int64, device="cpu")
-        self.rounds += 1
-        return tensor, self._gloo.allreduce([tensor], self._options)
+        return tensor, self._gloo.allreduce([tensor], options)
+
+    def _wait(self, posted: tuple[torch.Tensor, Any]) -> list[int]:
+        posted[1].wait()
+        self._latest = posted  # Else gloo's thread may free them, which needs the GIL.
+        heard: list[int] = posted[0].tolist()
+        return heard
+
+
+def _spelled(said: dict[_Say, int]) -> tuple[list[int], int]:
+    """Return all the numbers, and a digest small enough to be summed over any job's ranks."""
+    numbers = [said.get(place, _UNSAID) for place in _Say]
+    return numbers, make_key(*numbers) % 2**44
 
 
 _CHANNELS: weakref.WeakKeyDictionary[Any, _Channel] = weakref.WeakKeyDictionary()
@@ -184,7 +210,7 @@ class Lockstep:
             while True:
                 heard = channel.ask(said)
                 if heard[_Say.LEFT_LOOP] in (_UNSAID, self._number):
-                    self._number = self._number or channel.rounds
+                    self._number = self._number or channel.asked
                     return heard
                 # A rank has left some other loop, which this rank leaves at another time.
         except RuntimeError as error:
