@@ -34,11 +34,13 @@ void map_bytes(View in, View out, Function function) {
   });
 }
 
-// Calls function(red, green, blue), which changes them, for each pixel of a colour image.
+constexpr int kBlock = 32;
+using Plane = uint8_t[kBlock];
+
+// Calls function(red, green, blue), which changes them, for each block of a colour image's pixels.
 template <typename Function>
 void map_colors(View in, View out, Function function) {
   if (in.channels == 1) return convert(in, out);
-  constexpr int kBlock = 32;
   vectorised([=] {
     const Function local = function;
     const int width = in.width, channels = in.channels;
@@ -48,7 +50,7 @@ void map_colors(View in, View out, Function function) {
         const uint8_t* from = in.row(y) + x * channels;
         uint8_t* to = out.row(y) + x * channels;
         const bool is_plain = count == kBlock && channels == 3;
-        uint8_t red[kBlock] = {}, green[kBlock] = {}, blue[kBlock] = {};
+        Plane red = {}, green = {}, blue = {};
         const auto split = [&](int pixels, int step) {
           for (int i = 0; i < pixels; ++i) {
             red[i] = from[step * i], green[i] = from[step * i + 1], blue[i] = from[step * i + 2];
@@ -60,7 +62,7 @@ void map_colors(View in, View out, Function function) {
           }
         };
         is_plain ? split(kBlock, 3) : split(count, channels);
-        for (int i = 0; i < kBlock; ++i) local(red[i], green[i], blue[i]);
+        local(red, green, blue);
         is_plain ? merge(kBlock, 3) : merge(count, channels);
       }
     }
@@ -89,42 +91,86 @@ int mean_luma(View in) {
 }
 
 void saturate(View in, View out, float factor) {
-  map_colors(in, out, [=](uint8_t& red, uint8_t& green, uint8_t& blue) {
-    const int grey = luma(red, green, blue);
-    red = blend(grey, red, factor);
-    green = blend(grey, green, factor);
-    blue = blend(grey, blue, factor);
+  map_colors(in, out, [=](Plane& red, Plane& green, Plane& blue) {
+    if (factor == 0) {
+      for (int i = 0; i < kBlock; ++i) {
+        red[i] = green[i] = blue[i] = luma(red[i], green[i], blue[i]);
+      }
+      return;
+    }
+    for (int i = 0; i < kBlock; ++i) {
+      const int grey = luma(red[i], green[i], blue[i]);
+      red[i] = blend(grey, red[i], factor);
+      green[i] = blend(grey, green[i], factor);
+      blue[i] = blend(grey, blue[i], factor);
+    }
   });
 }
 
-// Goes through HSV in bytes. The hue's mix of float and double decides ties as Pillow does.
+// Each loop keeps to the narrowest type that it can, as more of those fit in a vector.
+struct Hsv {
+  Plane hue, saturation, value;
+
+  // The hue is rounded at the same points as Pillow's, which decides ties.
+  Hsv(const Plane& red, const Plane& green, const Plane& blue) {
+    Plane range, below_peak;  // The latter is the middle channel's.
+    int8_t start[kBlock], direction[kBlock];  // The hue is start + direction * below_peak / range.
+    for (int i = 0; i < kBlock; ++i) {
+      const uint8_t r = red[i], g = green[i], b = blue[i], peak = std::max(r, std::max(g, b));
+      const uint8_t ahead = r == peak ? g : g == peak ? b : r;
+      const uint8_t behind = r == peak ? b : g == peak ? r : g;
+      const int8_t centre = r == peak ? 0 : g == peak ? 2 : 4;
+      value[i] = peak;
+      range[i] = peak - std::min(ahead, behind);
+      below_peak[i] = peak - std::max(ahead, behind);
+      direction[i] = ahead >= behind ? -1 : 1;
+      start[i] = centre - direction[i];
+    }
+    for (int i = 0; i < kBlock; ++i) {
+      const float spread = range[i], divisor = std::max<uint8_t>(range[i], 1);
+      saturation[i] = int(255 * spread / float(std::max<uint8_t>(value[i], 1)));
+      const float sixths = float(start[i]) + float(direction[i]) * (float(below_peak[i]) / divisor);
+      const float turns = sixths / 6 + (sixths < 0 ? 1.0f : 0.0f);
+      // 255 * turns, rounded down, without the error of a product.
+      const int whole = int(256 * turns);
+      hue[i] = whole - (256 * turns - float(whole) < turns);
+    }
+  }
+
+  // Rounds quotients of whole numbers.
+  void to_rgb(Plane& red, Plane& green, Plane& blue) const {
+    Plane sector, part, low, middle;
+    uint16_t chroma[kBlock];
+    for (int i = 0; i < kBlock; ++i) {
+      const uint16_t sixths = 6 * hue[i], whole = sixths / 255;
+      sector[i] = whole;
+      part[i] = whole & 1 ? sixths - 255 * whole : 255 - (sixths - 255 * whole);
+      chroma[i] = value[i] * saturation[i];
+      low[i] = value[i] - uint16_t(chroma[i] + 127) / 255;
+    }
+    for (int i = 0; i < kBlock; ++i) {
+      middle[i] = value[i] - (uint32_t(chroma[i]) * part[i] + 65025 / 2) / 65025;
+    }
+    for (int i = 0; i < kBlock; ++i) {
+      const uint8_t high = value[i], between = middle[i], least = low[i];
+      // Red peaks in sectors 5 and 0. Green is two sectors behind it, and blue four.
+      const auto level = [=](uint8_t place) {
+        const uint8_t wrapped = std::min<uint8_t>(place, place - 6);
+        const uint8_t distance = std::min<uint8_t>(wrapped, 5 - wrapped);
+        return distance == 0 ? high : distance == 1 ? between : least;
+      };
+      red[i] = level(sector[i]);
+      green[i] = level(sector[i] + 4);
+      blue[i] = level(sector[i] + 2);
+    }
+  }
+};
+
 void turn_hue(View in, View out, int shift) {
-  map_colors(in, out, [=](uint8_t& red, uint8_t& green, uint8_t& blue) {
-    const int r = red, g = green, b = blue;
-    const int value = std::max(r, std::max(g, b)), range = value - std::min(r, std::min(g, b));
-    const int saturation = static_cast<int>(float(255 * range) / float(std::max(value, 1)));
-
-    const int ahead = r == value ? g : g == value ? b : r;
-    const int behind = r == value ? b : g == value ? r : g;
-    const int start = r == value ? 0 : g == value ? 2 : 4;
-    const float divisor = float(std::max(range, 1));
-    const float sixths =
-        float(start + double(float(value - behind) / divisor) - float(value - ahead) / divisor);
-    const float turns = float(sixths * (1.0 / 6) + double(sixths < 0 ? 1.0f : 0.0f));
-    const int hue = (static_cast<int>(turns * 255.0) + shift) & 255;
-
-    // Rounded quotients of whole numbers. 0x8081 / 2^23 stands for 1 / 255.
-    const int sector = (6 * hue * 0x8081) >> 23, part = 6 * hue - 255 * sector;
-    const int chroma = value * saturation;
-    const int low = value - (((chroma + 127) * 0x8081u) >> 23);
-    const int middle = value - (chroma * (sector & 1 ? part : 255 - part) + 32512u) / 65025u;
-    const auto level = [=](int place) {  // Of a channel that peaks in sectors 5 and 0.
-      const int from_peak = std::min(std::abs(2 * place + 1), std::abs(2 * place - 11));
-      return from_peak == 1 ? value : from_peak == 3 ? middle : low;
-    };
-    red = level(sector);
-    green = level(sector - 2);
-    blue = level(sector - 4);
+  map_colors(in, out, [=](Plane& red, Plane& green, Plane& blue) {
+    Hsv block(red, green, blue);
+    for (uint8_t& hue : block.hue) hue += shift;
+    block.to_rgb(red, green, blue);
   });
 }
 

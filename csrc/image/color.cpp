@@ -15,7 +15,7 @@ void for_each_pixel(View from, View to, Function function) {
   for (int y = 0; y < from.height; ++y) {
     const uint8_t* in = from.row(y);
     uint8_t* out = to.row(y);
-    for (int x = 0; x < from.width; ++x) function(in + x * kFrom, out + x * kTo);
+    for (ptrdiff_t x = 0; x < from.width; ++x) function(in + x * kFrom, out + x * kTo);
   }
 }
 

@@ -289,7 +289,9 @@ void render_items(const Plan& plan, Source& source, int channels, Table table, L
   const View bytes = scratch.take_image(plan.size(), channels);
   render(plan, source, bytes, scratch);
   look_up(bytes, table, layout, out);
-  for (const Patch& each : plan.patches()) paint_patch(each, width, channels, table.item_bytes, out);
+  for (const Patch& patch : plan.patches()) {
+    paint_patch(patch, width, channels, table.item_bytes, out);
+  }
 }
 
 }  // namespace spdl_nodes::image

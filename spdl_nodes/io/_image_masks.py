@@ -13,7 +13,7 @@ from spdl_nodes.io._file import File
 from spdl_nodes.io._image_formats import detect_format
 from spdl_nodes.io._image_inputs import check_size, encoded_bytes, is_pil_image, is_tensor
 
-_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM", "WebP")
+_FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 
 
 def read_mask(value: Any, exif: bool, max_pixels: int) -> NDArray[Any]:
@@ -56,7 +56,7 @@ def _decode(data: memoryview, exif: bool, max_pixels: int) -> NDArray[Any]:
             f"exactly ({', '.join(_FORMATS)}); convert it, or read it to an array in a .map()"
         )
     try:
-        image = Image.open(io.BytesIO(data), formats=[name.upper()])
+        image = Image.open(io.BytesIO(data), formats=[name])
     except Exception as error:  # Pillow's plugins raise many types.
         raise FormatError(f"Pillow cannot open it ({error}); replace or remove it") from error
     with image:

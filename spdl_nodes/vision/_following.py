@@ -24,7 +24,7 @@ _ID_TYPES: dict[torch.dtype, np.dtype[Any]] = {
 _MOVING_TYPES = [np.iinfo(name) for name in ("uint8", "int16", "uint16", "int32", "uint32")]
 
 #: From each format to (left, top, right, bottom).
-_TO_CORNERS = {
+_TO_CORNERS: dict[str, NDArray[Any]] = {
     "XYXY": np.eye(4),
     "XYWH": np.kron([[1, 1], [0, 1]], np.eye(2)),
     "CXCYWH": np.kron([[1, 1], [-0.5, 0.5]], np.eye(2)),
@@ -124,9 +124,9 @@ class _Follower(Decoder):
         self, values: Sequence[Any], seeds: NDArray[np.uint64], out: NDArray[Any]
     ) -> dict[int, Exception]:
         errors = {}
-        for row, value in enumerate(values):
+        for row, (own, image) in enumerate(values):
             try:
-                out[row] = self._move(*value, int(seeds[row]))
+                out[row] = self._move(own, image, int(seeds[row]))
             except Exception as error:
                 errors[row] = error
         return errors

@@ -53,7 +53,7 @@ class Fusion:
         return fusion
 
     def then(self, native_operation: tuple[Any, ...], size: tuple[int, int] | None) -> Self:
-        if self.pipeline.paints and native_operation[0] not in ("random_erasing", "random_apply"):
+        if self.pipeline.paints and native_operation[0] != "random_erasing":
             raise ValueError("No crop or flip can follow RandomErasing on floats; erase last")
         operations = (*self.pipeline.operations, native_operation)
         return replace(self.with_pipeline(operations=operations), size=size)

@@ -48,7 +48,7 @@ class Normalize(ImageOperation):
             if values.dtype == torch.uint8:
                 values = values.float() / 255
             mean, std = values.new_tensor(statistics)[:, :, None]
-            return (values - mean) / std
+            return values.sub(mean).div(std)
 
         return fusion.map_values("Normalize", normalize)
 

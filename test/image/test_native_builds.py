@@ -56,6 +56,14 @@ def test_the_portable_path_gives_the_same_bytes():
         crop = V.RandomResizedCrop(size, interpolation=["nearest", "bilinear", 3, 1][i % 4])
         jobs.append((encode(noise(width, height)), decode, crop, V.RandomHorizontalFlip()))
     jobs += [(encode(photo(803, 605, grain=0)), V.RandomResizedCrop(30))] * 10
+    for i in range(300):
+        decode, interpolation = (
+            V.Decode(["L", "RGB", "RGBA"][i % 3]),
+            ["bilinear", "bicubic"][i % 2],
+        )
+        colors = V.ColorJitter(0.4, 0.4, 0.4, 0.5), V.RandomGrayscale(), V.GaussianBlur(9)
+        policy = V.RandAugment(interpolation=interpolation)
+        jobs.append((np.asarray(noise(1 + i % 70, 19, "RGBA")), decode, *colors, policy))
     info, results, _ = decode_elsewhere(jobs, SPDL_NODES_SIMD="0")
     assert info["simd"] == "portable"
     assert results == decode_elsewhere(jobs)[1]
