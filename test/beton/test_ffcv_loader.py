@@ -281,6 +281,8 @@ def test_loops_may_overlap_and_their_threads_end_with_the_loader(mixed):
     ]
     del loader
     gc.collect()
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(10)
     assert set(threading.enumerate()) <= threads
 
 

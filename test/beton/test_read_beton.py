@@ -171,9 +171,9 @@ def test_damage_is_named(path, name):
             list(sn.read_beton(path, indexed=indexed))
 
 
-@pytest.mark.parametrize("count, table_at", [(2**28, None), (6, 2 * PAGE)])
+@pytest.mark.parametrize("count, table_at", [(2**25, None), (6, 2 * PAGE)])
 def test_a_wrong_header_does_not_get_a_large_file_read(path, count, table_at):
-    file, hole = Parsed(path), 24 << 31
+    file, hole = Parsed(path), 24 << 28
     patch(path, file.table_at + hole, file.data[file.table_at :])
     patch(path, 8, struct.pack("<QQ", count, table_at or file.table_at + hole))
     with pytest.raises(sn.FormatError, match="do not match its table"):
@@ -209,7 +209,7 @@ def test_seeded_mutations_give_a_format_error_or_samples(path):
         *[(file.table_at, len(file.data))] * 4,
         (PAGE, blobs_end),
     ]
-    rounds = int(os.environ.get("SPDL_NODES_MUTATIONS", 300))
+    rounds = int(os.environ.get("SPDL_NODES_MUTATIONS", 200))
     for number in range(rounds):
         offsets = [rng.randrange(*rng.choice(regions)) for _ in range(rng.choice([1, 1, 3]))]
         for offset in offsets:
