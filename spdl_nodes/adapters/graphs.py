@@ -1,6 +1,8 @@
 """A user's graph, made into one rank's graph for training or for evaluation."""
 
 import copy
+import warnings
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +10,9 @@ from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_synced, sharded
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.ranks import ALONE
 from spdl_nodes.nodes.shard import Shard, Tail
+from spdl_nodes.nodes.sync import SyncRanks
 
 #: The rank and world size among the ranks that read different data.
 Placement = tuple[int, int]
@@ -39,6 +43,29 @@ def for_training(node: Node[Any], placement: Placement) -> Node[Any]:
     """Return a graph that takes as many steps as those of the other ranks."""
     node = placed(node, placement)
     return node if placement[1] == 1 or has_equal_lengths(node) else node.sync_ranks()
+
+
+def for_evaluation(node: Node[Any], placement: Placement, tail: Tail = "exact") -> Node[Any]:
+    """Return a graph that no rank ends early: `sync_ranks` would drop the longer ranks' samples."""
+
+    def unsync(each: Operation[Any]) -> Operation[Any]:
+        return each.input if isinstance(each, SyncRanks) else _forgetting("sync_ranks", each)
+
+    graph = placed(node._as_operation()._rebuilt(unsync), placement, tail)._as_operation()
+    dropping = (each for each in graph._walk() if getattr(each, "_drop_last", False))
+    if any((each._placement() or ALONE)[1] > 1 for each in dropping):
+        warnings.warn(
+            "this evaluation graph has drop_last=True, so each rank leaves out its own last "
+            "samples, and the result depends on the number of ranks. Remove it to score them all.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return graph
+
+
+def _forgetting(kind: str, node: Operation[Any]) -> Operation[Any]:
+    node._kinds = node._kinds - Counter({kind: node._kinds[kind]})
+    return node
 
 
 def shards(node: Node[Any]) -> list[Shard[Any]]:

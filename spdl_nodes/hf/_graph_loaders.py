@@ -147,7 +147,7 @@ class EvaluationLoader(GraphLoader):
     """Gives each sample to one rank. A rank that runs out repeats a batch, which does not count."""
 
     def __init__(self, accelerator: Accelerator, node: Node[Any]) -> None:
-        super().__init__(accelerator, graphs.placed(node, placement(accelerator), "exact"))
+        super().__init__(accelerator, graphs.for_evaluation(node, placement(accelerator)))
         self._epoch = 0
 
     def __len__(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from spdl_nodes.adapters.graphs import Placement, length_on, placed, shards, steps_or_raise
+from spdl_nodes.adapters.graphs import Placement, for_evaluation, length_on, shards, steps_or_raise
 from spdl_nodes.lightning._package import pl
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_sharded
 from spdl_nodes.nodes.node import Node
@@ -19,7 +19,8 @@ class EvaluationFeed:
     ) -> None:
         self._name, self._trainer = name, trainer
         in_lockstep = trainer is not None and placement[1] > 1 and _shards_weights(trainer)
-        self.node = placed(node, placement, "pad" if in_lockstep and is_sharded(node) else "exact")
+        pads = in_lockstep and is_sharded(node)
+        self.node = for_evaluation(node, placement, "pad" if pads else "exact")
         longest, shortest = length_on(self.node, 0), length_on(self.node, -1)
         equal = has_equal_lengths(self.node) or (longest is not None and longest == shortest)
         if in_lockstep and not equal:
