@@ -10,7 +10,7 @@ import ctypes
 import os
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
@@ -21,6 +21,7 @@ import torch.distributed as dist
 
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.seeds import make_key
+from spdl_nodes.nodes.meeting import fresh_name, our_store
 from spdl_nodes.nodes.ranks import data_group, find_placement, has_process_group
 
 if TYPE_CHECKING:
@@ -58,12 +59,9 @@ class _Channel:
             dist.all_reduce(torch.zeros(1, device="cpu"), group=group)
         # A store can outlive its process group, with that group's addresses in it.
         members = make_key(*dist.get_process_group_ranks(group))
-        _CHANNELS_MADE[members] += 1
-        prefix = f"spdl_nodes/{members}/{_CHANNELS_MADE[members]}"
-        self.store = dist.PrefixStore(prefix, group.get_group_store())  # type: ignore[attr-defined]
-        self._gloo: Any = dist.ProcessGroupGloo(
-            self.store, self.rank, self.size, _timeout_of(group)
-        )
+        store, timeout = our_store(group, str(members)), _timeout_of(group)
+        self.store = our_store(group, fresh_name(store, self.rank, self.size, timeout))
+        self._gloo: Any = dist.ProcessGroupGloo(self.store, self.rank, self.size, timeout)
         self._sum, self._max = dist.AllreduceOptions(), dist.AllreduceOptions()
         self._max.reduceOp = dist.ReduceOp.MAX
         #: How many rounds there have been, and how many by the last `ask`.
@@ -123,7 +121,6 @@ def _spelled(said: dict[_Say, int]) -> tuple[list[int], int]:
 
 
 _CHANNELS: weakref.WeakKeyDictionary[Any, _Channel] = weakref.WeakKeyDictionary()
-_CHANNELS_MADE: Counter[int] = Counter()
 
 
 def _timeout_of(group: Any) -> Any:
