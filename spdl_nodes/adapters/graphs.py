@@ -6,11 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import torch.distributed as dist
+
 from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_synced, sharded
+from spdl_nodes.nodes.job_checks import require_same_inputs, shared_inputs
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
-from spdl_nodes.nodes.ranks import ALONE
+from spdl_nodes.nodes.ranks import ALONE, data_group, has_process_group
 from spdl_nodes.nodes.shard import Shard, Tail
 from spdl_nodes.nodes.sync import SyncRanks
 
@@ -36,7 +39,42 @@ def placed(node: Node[Any], placement: Placement, tail: Tail = "pad") -> Node[An
         return each
 
     rank, world_size = placement
-    return sharded(node._as_operation()._rebuilt(complete), tail, rank=rank, world_size=world_size)
+    graph = sharded(node._as_operation()._rebuilt(complete), tail, rank=rank, world_size=world_size)
+    for each in shards(graph):
+        if each._group is None and world_size > 1:
+            each._spans_job = each._placement()[1] == world_size
+    return graph
+
+
+def has_own_data(node: Node[Any]) -> bool:
+    """Whether a placed graph says nothing of other ranks' lengths, as after `.shard(0, 1)`."""
+    return any(each._spans_job is False for each in shards(node))
+
+
+def compare_ranks(node: Node[Any]) -> tuple[int | None, int | None]:
+    """Raise unless all ranks shard the same input. Return the longest and the shortest length,
+    if all are known. Every rank must call it."""
+    graph = node._as_operation()
+    group = data_group(graph)
+    if not has_process_group() or (world_size := dist.get_world_size(group)) == 1:
+        return length(node), length(node)
+    gathered: list[Any] = [None] * world_size
+    dist.all_gather_object(gathered, (shared_inputs(graph, world_size), length(node)), group)
+    require_same_inputs([inputs for inputs, _ in gathered])
+    lengths = [count for _, count in gathered]
+    return (None, None) if None in lengths else (max(lengths), min(lengths))
+
+
+def agree_on_steps(node: Node[Any]) -> None:
+    """Compare the ranks' training graphs, so that `steps` is known for their own data too."""
+    _, shortest = compare_ranks(node)
+    for each in _syncs(node):
+        each._agreed_length = shortest
+
+
+def _syncs(node: Any) -> list[SyncRanks[Any]]:
+    """Return the graph's own nodes, of which `_as_operation` would copy the root."""
+    return [each for each in node._walk() if isinstance(each, SyncRanks)]
 
 
 def for_training(node: Node[Any], placement: Placement) -> Node[Any]:
@@ -82,12 +120,17 @@ def length(loader: Any) -> int | None:
 def steps(loader: Any) -> int | None:
     """Return the length of an epoch, which for synced ranks is the shortest one's."""
     synced = isinstance(loader, Node) and is_synced(loader)
+    if synced and has_own_data(loader):
+        return _syncs(loader)[0]._agreed_length
     return length_on(loader, -1) if synced else length(loader)
 
 
 def steps_or_raise(node: Node[Any]) -> int:
     """For `__len__`, which tells of an unknown length by the graph's `TypeError`."""
-    return len(node) if (count := steps(node)) is None else count
+    if (count := steps(node)) is not None:
+        return count
+    len(node)
+    raise TypeError("this graph has no len(), because its length depends on other ranks' data")
 
 
 def length_on(node: Node[Any], rank: int) -> int | None:
@@ -105,7 +148,7 @@ def length_on(node: Node[Any], rank: int) -> int | None:
 def steps_left(node: Node[Any]) -> int | None:
     """Return what is left of a sized graph's epoch, if one global cursor is all of its place."""
     cursor = node._driver.place().cursor
-    if cursor.keys() != {"index"} or len(shards(node)) != 1:
+    if cursor.keys() != {"index"} or len(shards(node)) != 1 or has_own_data(node):
         return None
 
     def shorten(each: Operation[Any]) -> Operation[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from spdl_nodes.adapters.graphs import steps, steps_left
 from spdl_nodes.engine.errors import StateMismatch, describe
-from spdl_nodes.nodes.checkpoint import Checkpoint
+from spdl_nodes.nodes.checkpoint import Checkpoint, gather_states
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.ranks import data_group
 from spdl_nodes.nodes.state import require_version
@@ -41,7 +41,7 @@ class _Snapshot:
 def gathered(loader: Any, state: Mapping[str, Any]) -> dict[str, Any]:
     """Return what `Checkpoint(loader)` would have, when this rank's loader had `state`."""
     group = data_group(loader._as_operation()) if isinstance(loader, Node) else None
-    return Checkpoint(_Snapshot(state), group).state_dict()
+    return gather_states(loader, lambda: state, group)
 
 
 def own_part(saved: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -61,6 +61,10 @@ class GraphLoader:
         finally:
             accelerator.gradient_state._remove_dataloader(self)
 
+    def _compare_ranks(self) -> None:
+        """Check that the ranks divide one input, and learn their lengths. All must call it."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Stop the workers. A new loop starts them again."""
         self.node.close()
@@ -131,6 +135,9 @@ class TrainingLoader(GraphLoader):
             )
         return super().real_rows(count)
 
+    def _compare_ranks(self) -> None:
+        graphs.agree_on_steps(self.node)
+
     def _steps(self) -> Iterator[Step]:
         for batch in self.node:
             yield Step(batch, self.node.state_dict(), int(self._ends_in_padding()))
@@ -148,11 +155,13 @@ class EvaluationLoader(GraphLoader):
 
     def __init__(self, accelerator: Accelerator, node: Node[Any]) -> None:
         super().__init__(accelerator, graphs.for_evaluation(node, placement(accelerator)))
-        self._epoch = 0
+        self._epoch, self._longest = 0, graphs.length_on(self.node, 0)
 
     def __len__(self) -> int:
-        longest = None if has_equal_lengths(self.node) else graphs.length_on(self.node, 0)
-        return super().__len__() if longest is None else longest
+        return super().__len__() if self._longest is None else self._longest
+
+    def _compare_ranks(self) -> None:
+        self._longest, _ = graphs.compare_ranks(self.node)
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the random draws. Without this, every evaluation has the same."""

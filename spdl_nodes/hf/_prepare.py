@@ -8,7 +8,7 @@ from spdl_nodes.adapters.graphs import graph_of
 from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.hf import _gather
 from spdl_nodes.hf._data_loaders import PreparedDataLoader
-from spdl_nodes.hf._graph_loaders import EvaluationLoader, TrainingLoader
+from spdl_nodes.hf._graph_loaders import EvaluationLoader, GraphLoader, TrainingLoader
 from spdl_nodes.nodes.node import Node
 
 
@@ -34,6 +34,8 @@ def prepare(
     for each in objects:
         if is_ours(each):
             results.append(prepare_one(accelerator, each, evaluation, strict))
+            if isinstance(results[-1], GraphLoader):
+                results[-1]._compare_ranks()
             if not evaluation:
                 accelerator.register_for_checkpointing(results[-1])
         else:

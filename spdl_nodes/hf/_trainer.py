@@ -86,6 +86,7 @@ class Trainer(transformers.Trainer):
         loop = partial(super().evaluation_loop, dataloader, *args, **kwargs)
         if not isinstance(dataloader, GraphLoader):
             return loop()
+        dataloader._compare_ranks()
         gather = self.accelerator.gather_for_metrics
 
         def gather_by_row(values: Any) -> Any:
@@ -108,6 +109,8 @@ class Trainer(transformers.Trainer):
         return outputs
 
     def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        if isinstance(dataloader, GraphLoader):
+            dataloader._compare_ranks()
         self._training = _Training(dataloader) if is_ours(self.train_dataset) else None
         return super().set_initial_training_values(args, dataloader)
 

@@ -7,6 +7,7 @@ So the counters of a loaded checkpoint are rewritten into one of those two forms
 Everything that is private to Lightning is touched here.
 """
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,12 @@ _STAGES = ("ready", "started", "processed", "completed")
 
 def is_fitting(trainer: pl.Trainer) -> bool:
     return trainer.state.fn == "fit" and trainer.state.status == "running"
+
+
+def is_asking_all_ranks() -> bool:
+    """Whether a `*_dataloader` call is Lightning's own. A user's hook may run on just one rank."""
+    stack = traceback.walk_stack(None)
+    return any(frame.f_code.co_name == "_request_dataloader" for frame, _ in stack)
 
 
 def loading(trainer: pl.Trainer) -> dict[str, Any] | None:

@@ -5,7 +5,15 @@ from typing import Any
 
 import torch
 
-from spdl_nodes.adapters.graphs import Placement, for_evaluation, length_on, shards, steps_or_raise
+from spdl_nodes.adapters.graphs import (
+    Placement,
+    compare_ranks,
+    for_evaluation,
+    length_on,
+    shards,
+    steps_or_raise,
+)
+from spdl_nodes.lightning._counters import is_asking_all_ranks
 from spdl_nodes.lightning._package import pl
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_sharded
 from spdl_nodes.nodes.node import Node
@@ -22,6 +30,8 @@ class EvaluationFeed:
         pads = in_lockstep and is_sharded(node)
         self.node = for_evaluation(node, placement, "pad" if pads else "exact")
         longest, shortest = length_on(self.node, 0), length_on(self.node, -1)
+        if is_asking_all_ranks():
+            longest, shortest = compare_ranks(self.node)
         equal = has_equal_lengths(self.node) or (longest is not None and longest == shortest)
         if in_lockstep and not equal:
             raise ValueError(

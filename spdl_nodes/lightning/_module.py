@@ -6,7 +6,7 @@ from typing import Any
 from weakref import WeakSet
 
 from spdl_nodes.adapters import place
-from spdl_nodes.adapters.graphs import Placement, for_training, graph_of
+from spdl_nodes.adapters.graphs import Placement, agree_on_steps, for_training, graph_of
 from spdl_nodes.adapters.place import Place
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.lightning import _counters
@@ -79,6 +79,8 @@ class NodeDataModule(pl.LightningDataModule):
         elif callable(self._given["train"]) and not self._resumed:
             feed.change_graph(self._training_graph())
         self._resumed = False
+        if _counters.is_asking_all_ranks():
+            agree_on_steps(feed.node)
         return feed
 
     def val_dataloader(self) -> Any:
@@ -135,6 +137,8 @@ class NodeDataModule(pl.LightningDataModule):
 
     def _resume(self, saved: Mapping[str, Any], trainer_epoch: int) -> Place:
         node = self._training_graph()
+        if self.trainer is not None and _counters.loading(self.trainer):
+            agree_on_steps(node)
         try:
             Checkpoint(node, strict=self._strict).load_state_dict(saved["data"])
         except StateMismatch:

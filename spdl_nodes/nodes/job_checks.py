@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from spdl_nodes.engine.chunk import Chunk
@@ -38,6 +39,43 @@ def warn_of_mistakes(graph: Operation[Any]) -> bool:
         )
         return True
     return False
+
+
+def shared_inputs(graph: Operation[Any], world_size: int) -> list[str]:
+    """Return what must be equal on `world_size` ranks, for them to divide one list of items."""
+    parts = []
+    for shard in _shards(graph):
+        size = shard._placement()[1]
+        if size > 1 and (size == world_size if shard._spans_job is None else shard._spans_job):
+            # With no filter to follow them, their draws cannot change which item is where.
+            harmless = ("random_map", "fields") if shard._indexed else ()
+            nodes = (node for node in shard.input._walk() if not node._transparent)
+            parts += [node._fingerprint() for node in nodes if node._kind not in harmless]
+    return parts
+
+
+def require_same_inputs(inputs: Sequence[list[str]]) -> None:
+    """`inputs` has each rank's `shared_inputs`."""
+    for rank, parts in enumerate(inputs):
+        for first, other in zip_longest(inputs[0], parts, fillvalue="nothing"):
+            if first != other:
+                raise RuntimeError(
+                    "the ranks shard different inputs, so items would be lost and repeated: rank "
+                    f"0 has {first} where rank {rank} has {other}. Before the shard, all ranks "
+                    "need the same seeds and data of the same length. If each has its own data, "
+                    "say so with .shard(rank=0, world_size=1)."
+                )
+
+
+def require_same_epoch(epochs: Sequence[int | None]) -> None:
+    for rank, epoch in enumerate(epochs):
+        if epoch != epochs[0]:
+            raise RuntimeError(
+                f"the ranks are in different epochs, so items are lost and repeated: rank 0 is in "
+                f"{epochs[0]} and rank {rank} in {epoch}. Each loop takes the next epoch, also "
+                "next(iter(node)) on one rank. Call set_epoch() before each epoch, or look at a "
+                "copy.copy(node)."
+            )
 
 
 def require_enough_files(graph: Operation[Any]) -> None:

@@ -21,6 +21,7 @@ import torch.distributed as dist
 
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.seeds import make_key
+from spdl_nodes.nodes.job_checks import shared_inputs
 from spdl_nodes.nodes.meeting import fresh_name, our_store
 from spdl_nodes.nodes.ranks import data_group, find_placement, has_process_group
 
@@ -135,8 +136,10 @@ class Lockstep:
     def __init__(self, graph: Operation[Any], group: Any, epoch: int) -> None:
         self._group, self._epoch = group, epoch
         self._channel: _Channel | None = None
-        self._subject = make_key(epoch, *(n._kind for n in graph._walk() if not n._transparent))
-        self._data = _shared_input(graph, dist.get_world_size(group))
+        # What comes before a shard is in `_data`, unless it is the rank's own.
+        common = [n for n in graph._walk() if n._kinds["shard"] or not graph._kinds["shard"]]
+        self._subject = make_key(epoch, *(n._kind for n in common if not n._transparent))
+        self._data = make_key(*shared_inputs(graph, dist.get_world_size(group))) % -_UNSAID
         #: The channel's count of rounds at this loop's first, which names it on all ranks.
         self._number = 0
         self._steps = 0
@@ -248,10 +251,3 @@ class Lockstep:
 
     def _place(self) -> str:
         return f"in epoch {self._epoch}, {self._steps} steps into the loop"
-
-
-def _shared_input(graph: Operation[Any], world_size: int) -> int:
-    """Return a digest of what must be equal on all ranks."""
-    shards = [node for node in graph._walk() if node._kind == "shard"]
-    inputs = [node.input for node in shards if node._identify().world_size == world_size]
-    return make_key(*(part for node in inputs for part in node._identify().fingerprint)) % -_UNSAID

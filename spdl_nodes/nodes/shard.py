@@ -65,6 +65,8 @@ class Shard(Rearranging[T]):
         #: The tail asks for equal steps, so a rank without any is a mistake.
         self._for_training = tail in ("pad", "drop")
         self._kinds["mask"] += tail == "mask"
+        #: Whether it deals to all of a trainer's data ranks. If not, they may have other data.
+        self._spans_job: bool | None = None
 
     def _placement(self) -> tuple[int, int]:
         return self._bound or self._given or find_placement(self._group)
@@ -87,7 +89,7 @@ class Shard(Rearranging[T]):
         return True  # It is refused for another reason.
 
     def _is_even(self) -> bool:
-        return self._tail != "exact" or self._is_endless()
+        return (self._tail != "exact" and self._spans_job is not False) or self._is_endless()
 
     def _share(self, total: int) -> int:
         rank, world_size = self._placement()

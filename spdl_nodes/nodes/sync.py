@@ -22,6 +22,8 @@ class SyncRanks(Operation[T]):
     def __init__(self, node: Node[T], group: Any) -> None:
         super().__init__(node)
         self._group = group
+        #: The shortest rank's length, if the ranks have their own data and have compared it.
+        self._agreed_length: int | None = None
 
     def _bind(self, run: Run) -> None:
         self._read = self.input._read
