@@ -38,7 +38,20 @@ def warn_of_mistakes(graph: Operation[Any]) -> bool:
             "they need not keep in step, use .shard(tail='exact')."
         )
         return True
+    if synced and not graph._is_even() and any(map(_deals_same_files, graph._walk())):
+        _warn(
+            "this graph gives each rank the same files in the same order every epoch, and the "
+            "epoch ends when the first rank runs out. So unless all ranks' files hold equally "
+            "many items, the same items are never trained on. Add .shuffle() before the shard."
+        )
+        return True
     return False
+
+
+def _deals_same_files(node: Operation[Any]) -> bool:
+    if not node._expands or node._kinds["shuffle"] or node._kinds["sample"]:
+        return False
+    return any(shard._placement()[1] > 1 for shard in _shards(node))
 
 
 def shared_inputs(graph: Operation[Any], world_size: int) -> list[str]:
