@@ -11,12 +11,20 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from spdl_nodes.engine.tensor_bytes import put_together, take_apart
 from spdl_nodes.io import File
+from spdl_nodes.io._marked import EncodedImage, JsonArray, JsonObject, RawImage
 
 VERSION = 1
 
 _HEADER = struct.Struct("<IQ")  # The CRC-32 of the rest, and the length of the JSON.
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple}
 _BYTES: dict[str, Any] = {"bytes": bytes, "bytearray": bytearray, "memoryview": bytes}
+#: By tag, the types that `.fields` tells from their bases: how to take the mark off, and put it on.
+_MARKED: dict[str, tuple[type, Any, Any]] = {
+    "encoded image": (EncodedImage, bytes, EncodedImage),
+    "raw image": (RawImage, np.asarray, lambda array: array.view(RawImage)),
+    "json object": (JsonObject, dict, JsonObject),
+    "json array": (JsonArray, list, JsonArray),
+}
 
 
 class Damaged(Exception):
@@ -60,6 +68,9 @@ def _to_tree(value: Any, blobs: bytearray) -> Any:
         memory, shape, order = take_apart(value)
         dtype = str(value.dtype).removeprefix("torch.")
         return ["tensor", _add_blob(memory.tobytes(), blobs), dtype, shape, order]
+    for tag, (marked, unmark, _) in _MARKED.items():
+        if kind is marked:
+            return [tag, _to_tree(unmark(value), blobs)]
     raise TypeError(
         f"a disk cache cannot hold a {kind.__name__}. It holds numbers, text, bytes, arrays, CPU "
         "tensors and sn.File, in lists, tuples and dicts; convert the item, or cache in memory."
@@ -81,6 +92,8 @@ def _from_tree(tree: Any, blobs: memoryview) -> Any:
         return {_from_tree(key, blobs): _from_tree(value, blobs) for key, value in content}
     if tag == "file":
         return File(content)
+    if tag in _MARKED:
+        return _MARKED[tag][2](_from_tree(content, blobs))
     data = blobs[content[0] : content[1]]
     if tag in _BYTES:
         return _BYTES[tag](data)

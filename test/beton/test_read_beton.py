@@ -96,11 +96,12 @@ def test_fields_decodes_every_kind_by_default(tmp_path, way):
     assert batch["array"].shape == (4, 2, 3) and batch["jpeg"].shape == (4, 3, 8, 8)
 
 
-def test_samples_are_ordinary_values_to_other_operations(path):
+def test_samples_are_ordinary_values_to_other_operations(path, tmp_path):
     node = sn.read_beton(path)
     assert type(next(node)["raw"].max()) is np.uint8
     expected, cached = next(node.batch(1).fields()), node.cache().batch(1).fields()
-    for batch, *_ in (cached, cached):
+    on_disk = node.cache(tmp_path / "cache").batch(1).fields()
+    for batch, *_ in (cached, cached, on_disk, on_disk):
         assert torch.equal(batch["raw"], expected["raw"]) and batch["notes"] == expected["notes"]
         assert torch.equal(batch["jpeg"], expected["jpeg"])
     assert next(node.batch(1).collate())["raw"].shape == (1, *SAMPLES[0]["raw"].shape)
