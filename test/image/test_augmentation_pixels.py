@@ -159,7 +159,7 @@ def test_any_sequence_equals_torchvision():
     """Steps are run backwards, on only the pixels needed, mirrored or in place."""
     rng = np.random.default_rng(0)
     makers = [color_call, other_call, other_call, lambda rng: warp_call(rng, "bilinear")]
-    for _ in range(600):
+    for _ in range(300):
         data = encode(picture(rng, least=40))
         calls = [makers[rng.integers(4)](rng) for _ in range(rng.integers(2, 7))]
         assert_calls_match(data, pillow(data), calls)

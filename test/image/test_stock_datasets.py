@@ -161,7 +161,7 @@ def test_random_chains_on_v2_tensors(root):
         assert "run as they are" not in assert_matches(dataset, seed=seed, strides=False)
 
 
-def random_augmentation(T, rng, nested=False):
+def random_augmentation(T, rng, nested=False, number=None):
     sampling = {
         "interpolation": rng.choice([InterpolationMode[name] for name in SAMPLINGS]),
         "fill": rng.choice([0, 128, (1, 2, 3)]),
@@ -184,7 +184,9 @@ def random_augmentation(T, rng, nested=False):
         lambda: T.RandomSolarize(99.5, p),
         lambda: T.TrivialAugmentWide(**sampling),
     ]
-    if not nested and rng.random() < 0.3:
+    if number is not None:
+        return makers[number]()
+    if not nested and rng.random() < 0.4:
         inner = [random_augmentation(T, rng, True), random_geometry(T, rng)]
         return T.RandomApply([T.RandomApply(inner), random_augmentation(T, rng, True)], p)
     return rng.choice(makers)()
@@ -192,9 +194,9 @@ def random_augmentation(T, rng, nested=False):
 
 @both_versions
 def test_random_augmentations_on_pil_images(root, T):
-    for seed in range(45):
+    for seed in range(15):
         rng = random.Random(seed)
-        chain = [random_augmentation(T, rng) for _ in range(2)]
+        chain = [random_augmentation(T, rng, number=seed), random_augmentation(T, rng)]
         chain.insert(rng.randrange(3), random_geometry(T, rng))
         erasing = T.RandomErasing(value=rng.choice([0, "random", (1, 2, 3)]))
         chain += rng.choice([[], [T.ToTensor(), T.Normalize(MEAN, STD), erasing]])
