@@ -38,12 +38,14 @@ def placed(node: Node[Any], placement: Placement, tail: Tail = "pad") -> Node[An
             each._for_training &= tail == "pad"
         return each
 
+    def note_span(each: Operation[Any]) -> Operation[Any]:
+        if isinstance(each, Shard) and each._group is None and placement[1] > 1:
+            each._spans_job = each._placement()[1] == placement[1]
+        return each
+
     rank, world_size = placement
     graph = sharded(node._as_operation()._rebuilt(complete), tail, rank=rank, world_size=world_size)
-    for each in shards(graph):
-        if each._group is None and world_size > 1:
-            each._spans_job = each._placement()[1] == world_size
-    return graph
+    return graph._as_operation()._rebuilt(note_span)
 
 
 def has_own_data(node: Node[Any]) -> bool:
