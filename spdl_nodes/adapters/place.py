@@ -52,13 +52,17 @@ def own_part(saved: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def save(place: Place, loader: Any) -> dict[str, Any]:
     """Every rank must call this."""
+    return stored(place, loader, gathered(loader, place.state))
+
+
+def stored(place: Place, loader: Any, data: dict[str, Any]) -> dict[str, Any]:
     return {
         "version": VERSION,
         "epoch": place.epoch,
         "batches": place.batches,
         "total": place.total,
         "length": steps(loader),
-        "data": gathered(loader, place.state),
+        "data": data,
     }
 
 

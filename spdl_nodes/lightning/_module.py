@@ -1,5 +1,6 @@
 """`NodeDataModule`."""
 
+import secrets
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from spdl_nodes.adapters import place
 from spdl_nodes.adapters.graphs import Placement, agree_on_steps, for_training, graph_of
 from spdl_nodes.adapters.place import Place
 from spdl_nodes.engine.errors import StateMismatch, describe
-from spdl_nodes.lightning import _counters
+from spdl_nodes.lightning import _counters, _interrupted
 from spdl_nodes.lightning._evaluation import EvaluationFeed
 from spdl_nodes.lightning._package import pl
 from spdl_nodes.lightning._training import TrainingFeed
@@ -51,6 +52,8 @@ class NodeDataModule(pl.LightningDataModule):
         self._training: TrainingFeed | None = None
         #: The training graph was built for a checkpoint, and Lightning has yet to ask for it.
         self._resumed = False
+        #: The same on all ranks, and new for each training graph.
+        self._run_name = ""
         self._evaluations: WeakSet[EvaluationFeed] = WeakSet()
         # Only predictions can do without a rank; for the rest there are clearer errors than its.
         self.allow_zero_length_dataloader_with_multiple_devices = True
@@ -79,8 +82,9 @@ class NodeDataModule(pl.LightningDataModule):
         elif callable(self._given["train"]) and not self._resumed:
             feed.change_graph(self._training_graph())
         self._resumed = False
-        if _counters.is_asking_all_ranks():
+        if trainer is not None and _counters.is_asking_all_ranks():
             agree_on_steps(feed.node)
+            self._run_name = trainer.strategy.broadcast(secrets.token_hex(8))
         return feed
 
     def val_dataloader(self) -> Any:
@@ -93,9 +97,13 @@ class NodeDataModule(pl.LightningDataModule):
         return self._evaluation("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place of all ranks in `train`. Every rank must call it, as Lightning does."""
-        feed = self._current_feed()
-        return {} if feed is None else place.save(feed.place(), feed.node)
+        """Return the place of all ranks in `train`. Every rank must call it, as Lightning does,
+        except after an exception."""
+        if (feed := self._current_feed()) is None:
+            return {}
+        if self.trainer is not None and self.trainer.interrupted:
+            return _interrupted.save(feed.place(), feed.node, self._run_name)
+        return place.save(feed.place(), feed.node)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make training go on from `state_dict`. Evaluating a checkpoint leaves it unread."""
@@ -139,13 +147,11 @@ class NodeDataModule(pl.LightningDataModule):
         node = self._training_graph()
         if self.trainer is not None and _counters.loading(self.trainer):
             agree_on_steps(node)
-        try:
-            Checkpoint(node, strict=self._strict).load_state_dict(saved["data"])
-        except StateMismatch:
-            reloads = getattr(self.trainer, "reload_dataloaders_every_n_epochs", 0)
-            if saved["batches"] or not (reloads and callable(self._given["train"])):
-                raise
-            # Each epoch may have a graph of its own.
+        if saved.get("partial"):
+            self._allow_restart(saved)
+            saved = {**saved, "batches": 0}
+        else:
+            self._load(node, saved)
         node.set_epoch(saved["epoch"])
         start = Place(
             saved["epoch"], place.batches_done(saved, node), saved["total"], node.state_dict()
@@ -154,6 +160,30 @@ class NodeDataModule(pl.LightningDataModule):
         self._training, self._resumed = TrainingFeed(node, self.trainer), True
         self._training.resume(start, trainer_epoch)
         return start
+
+    def _load(self, node: Node[Any], saved: Mapping[str, Any]) -> None:
+        try:
+            Checkpoint(node, strict=self._strict).load_state_dict(saved["data"])
+        except StateMismatch:
+            reloads = getattr(self.trainer, "reload_dataloaders_every_n_epochs", 0)
+            if saved["batches"] or not (reloads and callable(self._given["train"])):
+                raise
+            # Each epoch may have a graph of its own.
+
+    def _allow_restart(self, saved: Mapping[str, Any]) -> None:
+        if not saved["batches"]:
+            return
+        problem = (
+            "the checkpoint was saved on an exception that not all ranks had, so it lacks the "
+            "other ranks' places in the data."
+        )
+        again = f"Epoch {saved['epoch']} starts again, which repeats {saved['batches']} batches"
+        if self._strict:
+            raise StateMismatch(
+                f"{problem} Resume from an earlier checkpoint, or pass strict=False to the data "
+                f"module. {again} then."
+            )
+        warnings.warn(f"{problem} {again}.", RuntimeWarning, stacklevel=1)
 
     def _training_graph(self) -> Node[Any]:
         node: Node[Any] = self._build("train", lambda node: for_training(node, self._placement()))
