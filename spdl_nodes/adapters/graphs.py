@@ -103,6 +103,17 @@ def for_evaluation(node: Node[Any], placement: Placement, tail: Tail = "exact") 
     return graph
 
 
+def unmasked(node: Node[Any]) -> Node[Any]:
+    """Return a copy with a plain `.shard()` for `tail="mask"`, so that it gives bare items."""
+
+    def unmask(each: Operation[Any]) -> Operation[Any]:
+        if isinstance(each, Shard) and each._tail == "mask":
+            each._tail = "pad"
+        return _forgetting("mask", each)
+
+    return node._as_operation()._rebuilt(unmask)
+
+
 def _forgetting(kind: str, node: Operation[Any]) -> Operation[Any]:
     node._kinds = node._kinds - Counter({kind: node._kinds[kind]})
     return node

@@ -15,11 +15,10 @@ from spdl_nodes.adapters import graphs, place
 from spdl_nodes.adapters.place import Place
 from spdl_nodes.hf._graph_loaders import GraphLoader
 from spdl_nodes.hf._prepare import is_ours, prepare_one
+from spdl_nodes.nodes.auto_shard import batch_depth
 from spdl_nodes.nodes.node import Node
 
 STATE_FILE = "data_state.json"
-
-_GROUPING = ("batch", "bucket", "group_by", "aggregate", "collate", "fields")
 
 
 class Trainer(transformers.Trainer):
@@ -163,9 +162,11 @@ class Trainer(transformers.Trainer):
         return prepare_one(self.accelerator, given, evaluation=True)
 
     def _batched(self, given: Any, size: int, description: str) -> Any:
-        node = graphs.graph_of(given)
-        if node is None or any(node._as_operation()._kinds[kind] for kind in _GROUPING):
+        if (node := graphs.graph_of(given)) is None:
             return given
+        node = graphs.unmasked(node)  # A model takes no `valid`, and evaluation is exact without.
+        if batch_depth(node._as_operation()):
+            return node
         collator = self._get_collator_with_removed_columns(self.data_collator, description)
         return node.batch(size, self.args.dataloader_drop_last).collate(collator)
 

@@ -23,6 +23,16 @@ def has_equal_lengths(node: Node[Any]) -> bool:
     return is_synced(node) or node._as_operation()._is_even()
 
 
+def batch_depth(graph: Operation[Any]) -> int:
+    """Return how many times the graph's items are grouped: 0 for samples, 1 for batches."""
+    depth = max(map(batch_depth, graph.inputs), default=0)
+    if graph._kind in ("collate", "fields"):
+        return max(depth, 1)
+    if graph._kind == "unbatch":
+        return max(depth - 1, 0)
+    return depth + (graph._kind in ("batch", "group_by", "aggregate"))
+
+
 def sharded(
     node: Node[T],
     tail: Tail = "pad",
@@ -58,5 +68,5 @@ def _comes_after_shard(graph: Operation[Any], tail: Tail) -> bool:
             and graph._kind != "shuffle"
         )
     if graph._kind in ("take", "epoch_length"):
-        return any(each._batch_sizes() for each in graph._walk())
+        return batch_depth(graph) > 0 and any(each._batch_sizes() for each in graph._walk())
     return graph._divisible and (not graph._indexed or graph._keeps_positions)
