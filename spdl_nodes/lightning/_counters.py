@@ -41,6 +41,15 @@ def batches_trained(trainer: pl.Trainer) -> int:
     return int(vars(trainer.fit_loop.epoch_loop.batch_progress.total)["processed"])
 
 
+def graph_epoch(trainer: pl.Trainer | None, epoch: int) -> int:
+    """Return the graph's epoch for the trainer's. To overfit, the same batches must come again."""
+    return 0 if overfits(trainer) else epoch
+
+
+def overfits(trainer: pl.Trainer | None) -> bool:
+    return trainer is not None and trainer.state.fn == "fit" and trainer.overfit_batches > 0
+
+
 def ended_by_hook(trainer: pl.Trainer) -> bool:
     """Whether `on_train_batch_start` returned -1, which processes a batch without starting it."""
     current = vars(trainer.fit_loop.epoch_loop.batch_progress.current)

@@ -13,7 +13,7 @@ from spdl_nodes.adapters.graphs import (
     shards,
     steps_or_raise,
 )
-from spdl_nodes.lightning._counters import is_asking_all_ranks
+from spdl_nodes.lightning._counters import graph_epoch, is_asking_all_ranks
 from spdl_nodes.lightning._package import pl
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_sharded
 from spdl_nodes.nodes.node import Node
@@ -54,7 +54,7 @@ class EvaluationFeed:
     def __iter__(self) -> Iterator[Any]:
         trainer = self._trainer
         if trainer is not None:  # As Lightning does for samplers. Sanity checks must not count.
-            self.node.set_epoch(trainer.current_epoch)
+            self.node.set_epoch(graph_epoch(trainer, trainer.current_epoch))
         batches = iter(self.node)
         if self._may_be_empty and trainer is not None and _is_evaluating(trainer):
             first = [batch for _, batch in zip(range(1), batches, strict=False)]

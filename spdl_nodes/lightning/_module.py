@@ -152,7 +152,7 @@ class NodeDataModule(pl.LightningDataModule):
             saved = {**saved, "batches": 0}
         else:
             self._load(node, saved)
-        node.set_epoch(saved["epoch"])
+        node.set_epoch(_counters.graph_epoch(self.trainer, saved["epoch"]))
         start = Place(
             saved["epoch"], place.batches_done(saved, node), saved["total"], node.state_dict()
         )

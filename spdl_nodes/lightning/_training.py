@@ -1,5 +1,6 @@
 """The iterable that Lightning trains on."""
 
+import copy
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -75,7 +76,7 @@ class TrainingFeed:
         except StateMismatch:
             if self._start.batches:
                 raise
-            node.set_epoch(self._start.epoch)
+            node.set_epoch(_counters.graph_epoch(self.trainer, self._start.epoch))
             self._begin(replace(self._start, state=node.state_dict()))
 
     def place(self) -> Place:
@@ -84,7 +85,10 @@ class TrainingFeed:
             return self._last
         start, done, total = self._start, self._trained(), self._total()
         if self._is_over(done):
-            state = state_in_epoch(self.node, self._states[done], start.epoch + 1)
+            if _counters.overfits(self.trainer):
+                state = copy.copy(self.node).state_dict()
+            else:
+                state = state_in_epoch(self.node, self._states[done], start.epoch + 1)
             return Place(start.epoch + 1, 0, total, state)
         # A checkpoint holds no gradients, so batches that are only accumulated must come again.
         kept = max(done - done % self._accumulation(), start.batches)
@@ -99,7 +103,9 @@ class TrainingFeed:
 
     def _enter(self, epoch: int) -> None:
         if epoch != self._start.epoch:
-            self.node.set_epoch(epoch)
+            if _counters.overfits(self.trainer):  # A state that was just loaded would stay.
+                self.node.load_state_dict(copy.copy(self.node).state_dict())
+            self.node.set_epoch(_counters.graph_epoch(self.trainer, epoch))
             self._begin(Place(epoch, 0, self._total(), self.node.state_dict()))
 
     def _batches(self, start: Place) -> Iterator[Any]:
@@ -108,7 +114,7 @@ class TrainingFeed:
             if self._reader is not me:
                 if self._reader is not None:
                     self.node.load_state_dict(state)
-                    self.node.set_epoch(start.epoch)
+                    self.node.set_epoch(_counters.graph_epoch(self.trainer, start.epoch))
                 self._reader, items = me, iter(self.node)
             try:
                 batch = next(items)
