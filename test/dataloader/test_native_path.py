@@ -29,7 +29,7 @@ TRANSFORMS = {
         [v2.ToImage(), v2.RandomResizedCrop(96), v2.ToDtype(torch.bfloat16, scale=True)]
     ),
     "with a rest": lambda: v1.Compose(
-        [v1.RandomCrop(32, padding=4), v1.ColorJitter(0.4, 0.4), v1.ToTensor(), v1.RandomErasing()]
+        [v1.RandomCrop(32, padding=4), v1.RandomPerspective(), v1.ToTensor(), v1.RandomErasing()]
     ),
 }
 
