@@ -10,6 +10,8 @@ import torch.distributed as dist
 
 from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_synced, sharded
+from spdl_nodes.nodes.batch import Batch
+from spdl_nodes.nodes.grouping import BatchBy
 from spdl_nodes.nodes.job_checks import require_same_inputs, shared_inputs
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
@@ -92,8 +94,7 @@ def for_evaluation(node: Node[Any], placement: Placement, tail: Tail = "exact") 
         return each.input if isinstance(each, SyncRanks) else _forgetting("sync_ranks", each)
 
     graph = placed(node._as_operation()._rebuilt(unsync), placement, tail)._as_operation()
-    dropping = (each for each in graph._walk() if getattr(each, "_drop_last", False))
-    if any((each._placement() or ALONE)[1] > 1 for each in dropping):
+    if any(_drops_last(each) and (each._placement() or ALONE)[1] > 1 for each in graph._walk()):
         warnings.warn(
             "this evaluation graph has drop_last=True, so each rank leaves out its own last "
             "samples, and the result depends on the number of ranks. Remove it to score them all.",
@@ -101,6 +102,14 @@ def for_evaluation(node: Node[Any], placement: Placement, tail: Tail = "exact") 
             stacklevel=2,
         )
     return graph
+
+
+def _drops_last(node: Operation[Any]) -> bool:
+    return (
+        node._drop_last
+        if isinstance(node, Batch)
+        else isinstance(node, BatchBy) and node._drop_short
+    )
 
 
 def unmasked(node: Node[Any]) -> Node[Any]:
