@@ -208,7 +208,7 @@ def outcome(kind, arguments):
         {"pin_memory": True},
         {"pin_memory": True, "pin_memory_device": "cuda"},
     ],
-    ids=str,
+    ids="-".join,
 )
 def test_errors_and_warnings_are_torchs(arguments):
     assert outcome(sn.DataLoader, arguments) == outcome(stock.DataLoader, arguments)
