@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any
-from urllib.parse import urlsplit
 
 from spdl_nodes.storage import Location, Paths, RemoteFile, Storage, expand, is_url, redact
+from spdl_nodes.storage.location import remote_identities
 
 _HEAD_BYTES = 4096
 
@@ -46,12 +46,12 @@ class FileSet:
     @cached_property
     def digest(self) -> str:
         """Stands for the files and their order, on any mount or server. It makes no download."""
-        digest = blake2b(digest_size=8)
+        digest, remote = blake2b(digest_size=8), iter(remote_identities(self.locations))
         for location in self.locations:
             if location.is_local:
                 digest.update(b"%d " % os.path.getsize(location.name) + head_of(location))
             else:
-                digest.update(ascii(_path_on_server(location.name)).encode())
+                digest.update(ascii(next(remote)).encode())
         return digest.hexdigest()
 
 
@@ -64,8 +64,3 @@ def head_of(location: Location) -> bytes:
         )
     with open(location.name, "rb", buffering=0) as file:
         return file.read(_HEAD_BYTES)
-
-
-def _path_on_server(url: str) -> str:
-    # A web server's name and port may change between runs. A bucket's name is part of the path.
-    return urlsplit(url).path if url.lower().startswith(("http://", "https://")) else url

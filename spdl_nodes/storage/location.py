@@ -1,8 +1,11 @@
 """Files that have not been opened yet."""
 
+from collections.abc import Iterable
+
 from spdl_nodes.io import File
 from spdl_nodes.storage.cached_stream import CachedStream
 from spdl_nodes.storage.client import Version
+from spdl_nodes.storage.identities import identities
 from spdl_nodes.storage.options import Storage
 from spdl_nodes.storage.remote_stream import RemoteStream
 from spdl_nodes.storage.stream import LocalStream, Stream
@@ -53,6 +56,11 @@ class Location:
 
     def __repr__(self) -> str:
         return f"Location({self.name!r})"
+
+
+def remote_identities(locations: Iterable[Location]) -> list[str]:
+    """Return what tells each of the remote ones from the others. It may hold a secret."""
+    return identities([each._address for each in locations if not each.is_local])
 
 
 class RemoteFile(File):

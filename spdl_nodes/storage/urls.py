@@ -10,7 +10,7 @@ from spdl_nodes.engine.errors import without_credentials
 _SCHEME = re.compile(r"(?:[a-zA-Z][\w+.-]+::)*([a-zA-Z][\w+.-]+)://")
 # People paste passwords with a slash in them as they are, so a colon that no port follows counts.
 _USER = re.compile(r"://((?:[^/:@\[]*:(?!\d*(?:[/?#]|$))[^@]*|[^/?#@]*)(?:@[^/?#@]*)*)@")
-_SECRET_NAME = re.compile("key|secret|token|pass|auth|cookie|header|cred|sas|connection", re.I)
+SECRET_NAME = re.compile("key|secret|token|pass|auth|cookie|header|cred|sas|connection", re.I)
 _DRIVE_HOSTS = ("drive.google.com", "docs.google.com", "drive.usercontent.google.com")
 #: For each way to sign a URL: the parameters that show it, and all that it adds.
 _SIGNATURES = [
@@ -110,7 +110,7 @@ def _escaped(text: str) -> str:
 def _secret_values(value: Any, is_secret: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, each in value.items():
-            yield from _secret_values(each, is_secret or bool(_SECRET_NAME.search(str(name))))
+            yield from _secret_values(each, is_secret or bool(SECRET_NAME.search(str(name))))
     elif isinstance(value, list | tuple):
         for each in value:
             yield from _secret_values(each, is_secret)

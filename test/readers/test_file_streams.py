@@ -115,6 +115,30 @@ def test_a_resume_asks_for_the_rest_of_the_open_file_only(tmp_path):
         assert [(get.name, get.offset) for get in server.gets()] == [("0001.tar", 7 * 2560)]
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://127.0.0.1:1/dl?id={0}&token={1}",
+        "http://127.0.0.1:1/dl?token={1}{0}&id={0}&t={1}{0}",
+        "http://127.0.0.1:1/dl?X-Amz-Signature={1}{0}&X-Amz-Date={1}{0}&key={0}",
+        "http://127.0.0.1:1/dl?{0}",
+        "http://127.0.0.1:{0}/a.tar?token={1}{0}",
+        "https://drive.google.com/uc?id={0}&confirm={1}",
+    ],
+)
+def test_files_with_one_path_are_told_apart_but_not_by_their_tokens(url):
+    def reader(numbers, token):  # A state makes no request, and any would stay on loopback.
+        options = {"endpoint_url": "http://127.0.0.1:1"}
+        urls = [url.format(number, token) for number in numbers]
+        return sn.read_webdataset(urls, storage_options=options)
+
+    state = reader("123", "old").state_dict()
+    reader("123", "new").load_state_dict(state)
+    for numbers in ("321", "124"):
+        with pytest.raises(sn.StateMismatch):
+            reader(numbers, "old").load_state_dict(state)
+
+
 @pytest.mark.parametrize("on_error", ["raise", "skip"])
 def test_a_state_is_refused_if_its_open_file_has_changed(tmp_path, on_error):
     pattern = write_shards(tmp_path, [5])
