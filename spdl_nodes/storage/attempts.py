@@ -14,7 +14,9 @@ from spdl_nodes.storage.errors import (
     Failure,
     Missing,
     ObjectChanged,
+    Offline,
     Transient,
+    Unreachable,
     with_type,
 )
 from spdl_nodes.storage.options import Retries, Storage
@@ -71,13 +73,14 @@ def attempt(
         failures, first_failed = failures + 1, first_failed or monotonic()
         longest = min(retries.backoff * 2 ** min(failures - 1, 40), _LONGEST_BACKOFF)
         wait = max(failure.retry_after, 0) + longest * _jitter.uniform(0.5, 1)
+        error = Offline if isinstance(failure, Unreachable) else DownloadError
         if failures > retries.times:
-            raise DownloadError(
+            raise error(
                 f"could not read {name}: {reason}. That was attempt {failures} in a row; if the "
                 "server does recover, raise retries="
             )
         if monotonic() + wait > first_failed + retries.deadline:
-            raise DownloadError(
+            raise error(
                 f"could not read {name}: {reason}. Waiting {wait:.1f} s for attempt {failures + 1} "
                 f"would pass the deadline of {retries.deadline} s; to wait longer, pass "
                 "retries={'deadline': seconds}"

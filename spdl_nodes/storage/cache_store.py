@@ -20,16 +20,15 @@ from spdl_nodes.storage.urls import unsigned
 FOLDER = "downloads-v1"
 HEADER_BYTES = 160
 _MAGIC = "spdl_nodes download 1\n"
+#: The header ends with a mark of the options under which the server last confirmed the file.
+_MARK_BYTES = 16
+_MARK_AT = HEADER_BYTES - _MARK_BYTES
 _NAME = re.compile(r"[0-9a-f]{40}(\.part)?")
 _KEPT_FREE_BYTES = 1 << 30
 
 
 class CacheFull(OSError):
     pass
-
-
-def header(version: Version) -> bytes:
-    return f"{_MAGIC}{version}\n".encode().ljust(HEADER_BYTES, b"\n")
 
 
 def read_header(file: io.FileIO) -> Version | None:
@@ -71,11 +70,17 @@ class Entry:
     are evicted: as epochs read everything in turn, evicting the least recent would never hit.
     """
 
-    def __init__(self, root: str, limit: int, since_ns: int, endpoint: str, url: str) -> None:
+    def __init__(
+        self, root: str, limit: int, since_ns: int, endpoint: str, url: str, access: bytes = b""
+    ) -> None:
         self.folder, self._limit, self._since_ns = os.path.join(root, FOLDER), limit, since_ns
         identity = f"{endpoint}\n{unsigned(url)}".encode(errors="surrogateescape")
         self._path = os.path.join(self.folder, hashlib.sha256(identity).hexdigest()[:40])
         self._part_path = f"{self._path}.part"
+        self._mark = hashlib.sha256(identity + access).hexdigest()[:_MARK_BYTES].encode()
+
+    def header(self, version: Version) -> bytes:
+        return f"{_MAGIC}{version}\n".encode().ljust(_MARK_AT, b"\n") + self._mark
 
     def open(self) -> tuple[io.FileIO, Version] | None:
         """Return the finished download, if there is a sound one."""
@@ -90,12 +95,19 @@ class Entry:
         self.remove()
         return None
 
+    def has_our_mark(self, file: io.FileIO) -> bool:
+        return os.pread(file.fileno(), _MARK_BYTES, _MARK_AT) == self._mark
+
     def is_confirmed(self, file: io.FileIO) -> bool:
-        return self._since_ns <= os.fstat(file.fileno()).st_mtime_ns <= time.time_ns()
+        is_recent = self._since_ns <= os.fstat(file.fileno()).st_mtime_ns <= time.time_ns()
+        return is_recent and self.has_our_mark(file)
 
     def confirm(self, file: io.FileIO) -> None:
-        with suppress(OSError):  # It is another user's, or on a read-only disk.
-            os.utime(file.fileno(), ns=(now := time.time_ns(), now))
+        # It may be another user's, or on a read-only disk.
+        with suppress(OSError), io.FileIO(self._path, "r+") as writable:
+            if os.path.sameopenfile(file.fileno(), writable.fileno()):
+                os.pwrite(writable.fileno(), self._mark, _MARK_AT)
+                _touch(writable)
 
     def remove(self) -> None:
         with self._usage() as usage:
@@ -132,9 +144,9 @@ class Entry:
                 data = data[part.write(data) :]
 
     def finish(self, part: io.FileIO, tag: str) -> None:
-        os.pwrite(part.fileno(), header(Version(content_bytes(part), tag)), 0)
+        os.pwrite(part.fileno(), self.header(Version(content_bytes(part), tag)), 0)
         os.fsync(part.fileno())  # Or a power cut could leave a file of zeros under the name.
-        self.confirm(part)
+        _touch(part)
         with self._usage():
             os.replace(self._part_path, self._path)
 
@@ -187,6 +199,11 @@ class Entry:
                 _unlink(path, usage)
             else:
                 usage.oldest_ns = min(usage.oldest_ns, time_ns)
+
+
+def _touch(file: io.FileIO) -> None:
+    with suppress(OSError):
+        os.utime(file.fileno(), ns=(now := time.time_ns(), now))
 
 
 def _unlink(path: str, usage: _Usage) -> None:

@@ -16,7 +16,7 @@ from spdl_nodes.storage import cache_store
 from spdl_nodes.storage.attempts import attempt
 from spdl_nodes.storage.cache_store import HEADER_BYTES, Entry, content_bytes, read_header
 from spdl_nodes.storage.client import Version, client_for
-from spdl_nodes.storage.errors import DownloadError, changed
+from spdl_nodes.storage.errors import DownloadError, Offline, changed
 from spdl_nodes.storage.options import Storage
 from spdl_nodes.storage.remote_stream import BLOCK_BYTES, LazyStream, RemoteStream
 
@@ -25,8 +25,8 @@ _OFFLINE_SECONDS = 60.0
 _HELD_BACK_BYTES = 1 << 16
 _log = logging.getLogger("spdl_nodes")
 _warned: set[str] = set()
-#: By reader, until when cached files are used without asking the server, which is down.
-_offline_until: dict[int, float] = {}
+#: By reader and server, until when cached files are used without trying to connect.
+_offline_until: dict[tuple[int, str], float] = {}
 
 
 def _warn_of(entry: Entry, error: OSError) -> None:
@@ -115,9 +115,9 @@ class CachedStream(LazyStream):
         self._direct: RemoteStream | None = None
 
     def _start(self) -> Version:
-        storage, endpoint = self._storage, client_for(self._url, self._storage).endpoint
-        root = str(storage.cache_dir)
-        entry = Entry(root, storage.cache_bytes, storage.created_ns, endpoint, self._url)
+        storage, client = self._storage, client_for(self._url, self._storage)
+        root, limit = str(storage.cache_dir), storage.cache_bytes
+        entry = Entry(root, limit, storage.created_ns, client.endpoint, self._url, client.access)
         try:
             found = self._from_cache(entry)
         except OSError as error:
@@ -149,20 +149,35 @@ class CachedStream(LazyStream):
                     return self._begin_download(entry, part)
                 self._file = part
                 self._follow(part, -1)
-                if (begun := read_header(part)) or cache_store.is_locked(part):
-                    return begun
+                if begun := read_header(part):
+                    is_same = entry.has_our_mark(part) or self._is_current(entry, part, begun)
+                    return begun if is_same else None
+                if cache_store.is_locked(part):
+                    return None
 
     def _is_current(self, entry: Entry, file: io.FileIO, kept: Version) -> bool:
         url, storage, cancel = self._url, self._storage, self._cancel
-        if monotonic() < _offline_until.get(storage.created_ns, 0):
+        server = storage.created_ns, "/".join(self.name.split("/")[:3])
+        may_go_unchecked = entry.has_our_mark(file)
+        until = _offline_until.get(server) if may_go_unchecked else None
+        if until is not None and monotonic() < until:
             return True
-        few = replace(storage.retries, times=min(storage.retries.times, 2))
+        # A server that has sat out all the retries gets one try from then on, until it is back.
+        retries = None if until is None else replace(storage.retries, times=0)
         try:
-            now = attempt(lambda client: client.version(url, cancel), url, storage, cancel, few)
-        except DownloadError as error:
+            now = attempt(lambda client: client.version(url, cancel), url, storage, cancel, retries)
+        except Offline as error:
+            if not may_go_unchecked:
+                raise
             _log.warning("Using cached files without checking that they are current: %s", error)
-            _offline_until[storage.created_ns] = monotonic() + _OFFLINE_SECONDS
+            _offline_until[server] = monotonic() + _OFFLINE_SECONDS
             return True
+        except DownloadError:
+            if until is None:
+                raise
+            _offline_until.pop(server, None)
+            return self._is_current(entry, file, kept)
+        _offline_until.pop(server, None)
         if is_current := bool(kept.tag) and kept.matches(now):
             entry.confirm(file)
         return is_current
@@ -173,7 +188,7 @@ class CachedStream(LazyStream):
         try:
             version = source.found()
             try:
-                entry.append(part, cache_store.header(version), coming=version.size or 0)
+                entry.append(part, entry.header(version), coming=version.size or 0)
                 self._file = io.FileIO(os.dup(part.fileno()))
                 self._download = _Download(source, entry, part)
             except OSError as error:

@@ -2,12 +2,13 @@
 
 import hashlib
 import importlib.util
+import json
 import os
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from http.client import responses
 from importlib import import_module
 from time import time
@@ -84,6 +85,15 @@ class Client:
     def endpoint(self) -> str:
         """What decides, beside a URL, which file that is."""
         return str(self.options.get("endpoint_url") or self.options.get("account_name") or "")
+
+    @cached_property
+    def access(self) -> bytes:
+        """Stands for all the options. A server may give other credentials another file."""
+        try:
+            text = json.dumps(self.options, sort_keys=True, default=repr)
+        except (TypeError, ValueError):
+            text = ascii(self.options)
+        return hashlib.sha256(text.encode()).digest()
 
     def get(self, url: str, offset: int, cancel: Cancel) -> Body:
         raise NotImplementedError

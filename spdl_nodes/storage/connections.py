@@ -17,7 +17,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from spdl_nodes.storage.cancel import Cancel
-from spdl_nodes.storage.errors import Failure, Transient, with_type
+from spdl_nodes.storage.errors import Failure, Transient, Unreachable, with_type
 from spdl_nodes.storage.urls import split_user
 
 _MAX_IDLE = 64
@@ -176,9 +176,11 @@ class Connections:
             except IndexError:
                 connection, is_new = self._new(parts), True
             cancel.interrupt_with(connection.interrupt)
+            failure: type[Transient] = Unreachable
             try:
                 if is_new:
                     connection.connect(cancel)
+                failure = Transient
                 to_proxy = connection.proxy_headers
                 prefix = "" if to_proxy is None else f"http://{parts.netloc}"
                 connection.http.request(method, prefix + target, None, headers | (to_proxy or {}))
@@ -192,7 +194,7 @@ class Connections:
                     raise
                 # It is no failure that a server has dropped an idle connection.
                 if is_new or cancel.is_set or isinstance(error, TimeoutError):
-                    raise Transient(with_type(error)) from None
+                    raise failure(with_type(error)) from None
 
     def _new(self, parts: SplitResult) -> Connection:
         if parts.scheme not in ("http", "https") or not parts.hostname:

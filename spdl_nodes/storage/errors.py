@@ -5,6 +5,10 @@ class DownloadError(OSError):
     """A request failed, and retrying did not or could not help."""
 
 
+class Offline(DownloadError):
+    """No connection to the server could be made."""
+
+
 class ObjectChanged(OSError):
     """A file is no longer the one whose first part was read."""
 
@@ -24,6 +28,10 @@ class Transient(Failure):
     def __init__(self, reason: str, retry_after: float = 0.0) -> None:
         super().__init__(reason)
         self.retry_after = retry_after
+
+
+class Unreachable(Transient):
+    """No connection was made, so the server has said nothing."""
 
 
 class Missing(Failure):

@@ -1,5 +1,7 @@
 """Every other protocol that fsspec knows. A read that has begun cannot be cancelled."""
 
+import errno
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -7,9 +9,10 @@ from fsspec.core import url_to_fs
 
 from spdl_nodes.storage.cancel import Cancel
 from spdl_nodes.storage.client import Body, Client, Page, Version
-from spdl_nodes.storage.errors import Denied, Missing, PastTheEnd, Transient, with_type
+from spdl_nodes.storage.errors import Denied, Missing, PastTheEnd, Transient, Unreachable, with_type
 
 _TAGS = ("etag", "ETag", "generation", "blob_id", "mtime", "last_modified", "modify", "created")
+_NO_CONNECTION = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 
 
 class FilesystemClient(Client):
@@ -64,6 +67,8 @@ def _classified() -> Iterator[None]:
     except (IsADirectoryError, NotADirectoryError):
         raise
     except (OSError, EOFError) as error:
+        if isinstance(error, socket.gaierror) or getattr(error, "errno", 0) in _NO_CONNECTION:
+            raise Unreachable(with_type(error)) from None
         raise Transient(with_type(error)) from None
 
 

@@ -13,7 +13,7 @@ from google.auth.exceptions import TransportError
 
 from spdl_nodes.storage.cancel import Cancel
 from spdl_nodes.storage.client import Body, Page, Version
-from spdl_nodes.storage.errors import Denied, Transient, with_type
+from spdl_nodes.storage.errors import Denied, Unreachable, with_type
 from spdl_nodes.storage.web import WebClient, read_page
 
 
@@ -46,7 +46,7 @@ class GcsClient(WebClient):
         try:
             credentials.apply(headers)
         except TransportError as error:
-            raise Transient(with_type(error)) from None
+            raise Unreachable(with_type(error)) from None
         except Exception as error:
             raise Denied(with_type(error)) from None
         return headers

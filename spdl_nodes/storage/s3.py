@@ -12,11 +12,16 @@ from s3fs import S3FileSystem
 
 from spdl_nodes.storage.cancel import Cancel
 from spdl_nodes.storage.client import Body, Client, Page, Version, failure_for
-from spdl_nodes.storage.errors import Denied, Failure, Transient, with_type
+from spdl_nodes.storage.errors import Denied, Failure, Transient, Unreachable, with_type
 
 R = TypeVar("R")
 
 _BLOCK_BYTES = 1 << 20
+_CONNECT_ERRORS = (
+    exceptions.ConnectTimeoutError,
+    exceptions.EndpointConnectionError,
+    exceptions.ProxyConnectionError,
+)
 _NETWORK_ERRORS = (
     OSError,
     aiohttp.ClientError,
@@ -114,6 +119,8 @@ class S3Client(Client):
             raise failure_for(status, headers, code if code.isalpha() else "") from None
         except exceptions.NoCredentialsError:
             raise Denied("none were found; for a public bucket, pass {'anon': True}") from None
+        except _CONNECT_ERRORS as error:
+            raise Unreachable(with_type(error)) from None
         except _NETWORK_ERRORS as error:
             raise Transient(with_type(error)) from None
         finally:

@@ -9,8 +9,8 @@ from urllib.parse import quote, unquote, urlencode, urljoin, urlsplit
 from spdl_nodes.storage.cancel import Cancel
 from spdl_nodes.storage.client import Body, Client, Page, Version, failure_for
 from spdl_nodes.storage.connections import Connections, Response, auth_from_url, basic_auth
-from spdl_nodes.storage.errors import Failure, Transient
-from spdl_nodes.storage.urls import join, split_user
+from spdl_nodes.storage.errors import Failure, Transient, Unreachable
+from spdl_nodes.storage.urls import SECRET_NAME, join, split_user
 
 MAX_PAGE_BYTES = 256 << 20
 _MAX_REDIRECTS = 10
@@ -48,7 +48,9 @@ class WebClient(Client):
 
     @property
     def endpoint(self) -> str:
-        return super().endpoint + self._query
+        # Without credentials, or a new token would lose every cached copy.
+        plain = sorted(pair for pair in self._headers.items() if not SECRET_NAME.search(pair[0]))
+        return super().endpoint + self._query + (ascii(plain) if plain else "")
 
     def credentials(self) -> dict[str, str]:
         return dict(self._headers)
@@ -97,9 +99,11 @@ class WebClient(Client):
     def version(self, url: str, cancel: Cancel) -> Version:
         try:
             body = body_of(self.request(url, cancel, method="HEAD"))
-        except Transient:
-            raise
-        except Failure:  # A signed URL is good for one method only.
+        except Failure as failure:
+            must_wait = isinstance(failure, Transient) and failure.retry_after > 0
+            if must_wait or isinstance(failure, Unreachable):
+                raise
+            # A signed URL is good for one method only, and some servers fail at any HEAD.
             return super().version(url, cancel)
         body.close()
         return body.version

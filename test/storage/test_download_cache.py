@@ -12,7 +12,7 @@ import fsspec
 import pytest
 from downloads import DATA, LARGE, OTHER, locate, put, read_exactly, storage_for
 from graphs import eventually, our_threads, start_script
-from servers import QUICK, Fault, serve, serve_drive, serve_gcs, serve_s3
+from servers import QUICK, Fault, Handler, Server, running, serve, serve_drive, serve_gcs, serve_s3
 
 from spdl_nodes.storage import Location, Storage, cache_store
 
@@ -72,15 +72,76 @@ def test_a_new_signature_finds_the_same_copy_and_another_query_does_not(server, 
     assert len(kept(tmp_path)) == 6
 
 
-def test_a_copy_serves_when_the_server_is_down_but_not_when_it_says_no(server, tmp_path, caplog):
-    locate(server, cache_dir=tmp_path).read()
-    server.check = lambda request: Fault(503)
-    assert locate(server, cache_dir=tmp_path).read() == LARGE
+@pytest.mark.parametrize("start", [serve, serve_s3, serve_gcs, serve_drive])
+def test_a_copy_serves_unchecked_when_its_server_cannot_be_reached(start, tmp_path, caplog):
+    with start({"a.bin": DATA}) as server:
+        locate(server, cache_dir=tmp_path).read()
+    assert locate(server, cache_dir=tmp_path).read() == DATA
     assert "without checking" in caplog.text
-    for status, error in ((404, FileNotFoundError), (403, PermissionError)):
-        server.check = lambda request, status=status: Fault(status)
-        with pytest.raises(error):
-            locate(server, cache_dir=tmp_path).read()
+
+
+def test_a_server_that_is_down_excuses_no_other_server_and_no_other_credentials(server, tmp_path):
+    with serve({"a.bin": DATA}) as gone:
+        for each in (gone, server):
+            locate(each, cache_dir=tmp_path).read()
+    server.files["a.bin"] = OTHER
+    storage = storage_for(server, cache_dir=tmp_path)
+    assert [Location(f"{each.url}/a.bin", storage).read() for each in (gone, server)] == [
+        DATA,
+        OTHER,
+    ]
+    with pytest.raises(OSError, match="could not read"):
+        locate(gone, cache_dir=tmp_path, storage_options={"auth": ("other", "pw")}).read()
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 429, 451, 503])
+def test_a_server_that_answers_with_an_error_gets_no_copy_served(server, tmp_path, status):
+    locate(server, cache_dir=tmp_path).read()
+    server.check = lambda request: Fault(status)
+    with pytest.raises(OSError, match=f"HTTP {status}"):
+        locate(server, cache_dir=tmp_path).read()
+
+
+@pytest.mark.parametrize("trouble", ["brief", "HEAD"])
+def test_a_servers_trouble_leaves_no_file_stale(tmp_path, trouble):
+    with serve({"a": b"old", "b": b"old"}) as server:
+        for name in "ab":
+            locate(server, name, cache_dir=tmp_path).read()
+        server.files.update(a=b"new", b=b"new")
+        server.requests.clear()
+        server.check = {
+            "brief": lambda request: Fault(429) if len(server.requests) <= 8 else None,
+            "HEAD": lambda request: Fault(500) if request.method == "HEAD" else None,
+        }[trouble]
+        storage = storage_for(server, cache_dir=tmp_path)
+        assert [Location(f"{server.url}/{name}", storage).read() for name in "ab"] == [b"new"] * 2
+
+
+class ByHeader(Handler):
+    def name_of(self, path, query):
+        return self.headers.get("Authorization") or self.headers["X-Tenant"]
+
+
+@pytest.mark.parametrize("header", ["Authorization", "X-Tenant"])
+def test_readers_that_the_server_tells_apart_share_no_copy(tmp_path, header):
+    with running(Server({"a": LARGE, "b": OTHER}, ByHeader)) as server:
+        a, b = (
+            locate(server, cache_dir=tmp_path, storage_options={"headers": {header: name}})
+            for name in "ab"
+        )
+        server.fail("a", Fault(cut=0.5, stall=True))
+        with a.open() as unfinished:
+            unfinished.read(1)
+            assert b.read() == OTHER
+        assert [each.read() for each in (a, b, a)] == [LARGE, OTHER, LARGE]
+
+
+def test_a_new_token_asks_once_and_keeps_the_copy(server, tmp_path):
+    for token in ("one", "two"):
+        options = {"headers": {"Authorization": token}}
+        location = locate(server, cache_dir=tmp_path, storage_options=options)
+        assert location.read() == location.read() == LARGE
+    assert [request.method for request in server.requests] == ["GET", "HEAD"]
 
 
 def test_a_file_without_a_tag_is_fetched_again_by_each_reader(server, tmp_path):
