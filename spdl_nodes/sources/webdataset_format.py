@@ -12,6 +12,7 @@ from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Re
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.sources.packed_names import PackedNames, pack_names
 from spdl_nodes.sources.tar_format import scan_members, stream_members
+from spdl_nodes.sources.webdataset_stream import Run, whole_samples
 
 V = TypeVar("V")
 
@@ -19,7 +20,6 @@ KEY = "__key__"
 _SPLITS = {"first": r"((?:.*/)?[^./]+)\.([^/]+)", "last": r"(.*[^/])\.([^./]+)"}
 # Hidden files, among them macOS's `._*`, and folders like `__MACOSX` and the format's `__meta__`.
 _NOT_DATA = re.compile(r"(?:\./)?(?:__MACOSX|__[^/]*__)/|(?:.*/)?\.[^/]*\Z", re.DOTALL)
-_KEYS_REMEMBERED = 1 << 14
 
 
 class WebDatasetFormat(FileFormat):
@@ -70,19 +70,12 @@ class WebDatasetFormat(FileFormat):
     def layout(self, arrays: Arrays) -> Layout:
         return _ShardLayout(arrays)
 
-    def records(self, file: OpenedFile, resume: int | None) -> Iterator[Record]:
-        seen: dict[str, tuple[str, ...]] = {}
-        stream = stream_members(file, resume or 0, self.max_bytes)
-        for key, members, end in self._runs(stream, from_start=not resume):
-            if key in seen and members.keys().isdisjoint(seen[key]):
-                raise FormatError(
-                    f"the members of sample {key!r} do not follow each other, so a stream cannot "
-                    "join them; write the shard with `tar --sort=name`, or read a local, "
-                    "uncompressed copy"
-                )
-            if len(seen) < _KEYS_REMEMBERED:
-                seen[key] = tuple(members)
-            yield {KEY: key, **members}, sum(map(len, members.values())), end
+    def records(self, file: OpenedFile, resume: Any) -> Iterator[Record]:
+        def runs_from(offset: int) -> Iterator[Run]:
+            return self._runs(stream_members(file, offset, self.max_bytes), from_start=not offset)
+
+        for key, members, place in whole_samples(runs_from, resume):
+            yield {KEY: key, **members}, sum(map(len, members.values())), place
 
     def _runs(
         self, members: Iterable[tuple[str, V, int]], from_start: bool
