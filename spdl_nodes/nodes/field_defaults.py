@@ -30,6 +30,8 @@ class _Stored:
     """An array in the byte order of its file, and perhaps a read-only view of it."""
 
     array: NDArray[Any]
+    #: For a recording.
+    sample_rate: int | None = None
 
 
 @dataclass
@@ -61,7 +63,7 @@ _BY_EXTENSION: dict[str, Callable[[Any], Any]] = {
     "txt": _text,
     "json": lambda data: _Document(json.loads(_text(data))),
     "npy": lambda data: _Stored(io.load_npy(data)),
-    "wav": lambda data: _Stored(io.load_wav(data)),
+    "wav": lambda data: _Stored(io.load_wav(data), io.parse_wav(data).sample_rate),
 }
 
 
@@ -102,6 +104,11 @@ def collate_default(name: Any, values: list[Any]) -> Any:
 
 def _collate(kinds: set[type], values: list[Any]) -> Any:
     if kinds == {_Stored}:
+        if len(rates := {value.sample_rate for value in values}) > 1:
+            raise ValueError(
+                f"one batch has recordings at {min(rates)} and {max(rates)} Hz; before .batch(), "
+                "decode them with .map(fn, key=...), sn.io.load_wav and parse_wav, and resample"
+            )
         return _stack_stored([value.array for value in values])
     if _Document in kinds and kinds <= {_Document, type(None), bool, int, float, str}:
         return [value.value if isinstance(value, _Document) else value for value in values]

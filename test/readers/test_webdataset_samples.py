@@ -2,18 +2,20 @@
 
 import io
 import json
+import random
 import re
 import wave
 
 import numpy as np
 import pytest
 import torch
-from graphs import check, notes
+from graphs import check, notes, pull
 from PIL import Image
-from shard_files import both_ways, ids, write_shards, write_tar
+from shard_files import both_ways, ids, sample, write_shards, write_tar
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
+from spdl_nodes.sources import webdataset_stream
 
 
 def read(tmp_path, names, **options):
@@ -89,6 +91,48 @@ def test_an_unsorted_shard_is_joined_by_its_index_and_refused_by_a_stream(tmp_pa
         read(tmp_path, names, indexed=False)
 
 
+@pytest.mark.parametrize("order", ["random", "by extension"])
+def test_a_stream_gives_nothing_of_an_unsorted_shard(tmp_path, order):
+    members = [(f"{n}.{name}", bytes(5000)) for name in ("jpg", "cls") for n in range(300)]
+    if order == "random":
+        random.Random(0).shuffle(members)
+    else:
+        members = [(name, data[:1]) for name, data in members]
+    paths = [write_tar(tmp_path / "a.tar", members), write_shards(tmp_path, [2])]
+    node = sn.read_webdataset(paths, indexed=False, on_error="skip")
+    assert list(node) == [sample(0), sample(1)]
+    assert "do not follow each other" in str(node.failures()[0].error)
+
+
+@pytest.fixture
+def long_shards(monkeypatch):
+    """Any shard is then longer than what a stream holds back and remembers."""
+    for name in ("_LEAST_HELD_BYTES", "_MOST_HELD_BYTES", "_KEYS_REMEMBERED"):
+        monkeypatch.setattr(webdataset_stream, name, 1)
+
+
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+@pytest.mark.parametrize("before", range(4))
+def test_members_that_are_apart_are_found_after_any_resume(tmp_path, long_shards, mode, before):
+    members = [(name, b"") for name in ("a.jpg", "b.jpg", "c.jpg", "b.cls")]
+    path = write_tar(tmp_path / "a.tar", members, mode)
+    with sn.read_webdataset(path, indexed=False) as node:
+        given = pull(node, before)
+        state = node.state_dict()
+    resumed = sn.read_webdataset(path, indexed=False)
+    resumed.load_state_dict(state)
+    with pytest.raises(sn.FormatError, match="sample 'b' do not follow"):
+        given.extend(resumed)
+    assert [each["__key__"] for each in given] == ["a", "b", "c"]
+
+
+def test_a_stream_takes_samples_with_no_member_in_common(tmp_path, long_shards):
+    names = ["a.jpg", "a.cls", "b.jpg", "c.jpg", "d.png", "e.png", "e.cls", "a.jpg", "f.txt"]
+    wanted = read(tmp_path, names)
+    assert len(wanted) == 7
+    assert check(sn.read_webdataset(tmp_path / "a.tar", indexed=False))[0] == wanted
+
+
 def test_an_indexed_graph_keeps_the_promises(tmp_path):
     node = sn.read_webdataset(write_shards(tmp_path, [3, 0, 4, 1]))
     assert (len(node), ids(node)) == (8, list(range(8)))
@@ -111,10 +155,10 @@ def encoded(save):
     return file.getvalue()
 
 
-def wav(frames, width=2):
+def wav(frames, width=2, rate=8000):
     def save(file):
         with wave.open(file, "wb") as out:
-            out.setparams((2, width, 8000, 0, "NONE", ""))
+            out.setparams((2, width, rate, 0, "NONE", ""))
             out.writeframes(np.asarray(frames, f"<i{width}").tobytes())
 
     return encoded(save)
@@ -224,6 +268,12 @@ def test_missing_and_bad_members_are_named_or_skipped(tmp_path, indexed):
 def test_unlike_recordings_are_not_stacked(other):
     with pytest.raises(ValueError, match="one type and size"):
         list(sn.source([{"wav": wav([[1, 2]])}, {"wav": other}]).batch(2).fields())
+
+
+def test_recordings_at_two_rates_are_not_stacked():
+    samples = [{"wav": wav([[1, 2]], rate=rate)} for rate in (8000, 48000)]
+    with pytest.raises(ValueError, match="8000 and 48000 Hz"):
+        list(sn.source(samples).batch(2).fields())
 
 
 def test_json_that_is_nested_too_deeply_is_refused():
