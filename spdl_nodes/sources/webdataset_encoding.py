@@ -1,5 +1,6 @@
 """Turns a sample into the members of a WebDataset shard."""
 
+import gzip
 import io
 import json
 import os
@@ -13,6 +14,8 @@ import torch
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import File
+from spdl_nodes.io._compression import HEAD_BYTES, detect_compression
+from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.io._image_inputs import is_pil_image
 from spdl_nodes.storage.saving import is_confined
 
@@ -20,6 +23,15 @@ MAX_NAME_BYTES = 4096
 _RESERVED = re.compile(r"__[^/]*__(/|$)")
 _JPEG_QUALITY = 95
 _CHANNELS = ((), (1,), (2,), (3,), (4,))
+#: Extensions that never hold text, so that a string under one is most likely a path.
+_BINARY = {
+    *(name[1:] for name in EXTENSIONS),
+    *("wav", "flac", "mp3", "ogg", "opus", "m4a", "aac", "aiff", "sph", "wma"),
+    *("mp4", "m4v", "mov", "mkv", "webm", "avi", "mpg", "mpeg", "wmv"),
+    *("npy", "npz", "pt", "pth", "safetensors", "pkl", "pickle", "pyd", "h5", "parquet"),
+    *("msgpack", "mp", "cbor", "ten", "pdf", "dcm", "nii", "exr", "glb"),
+    *("tar", "tgz", "zip", "bz2", "xz", "zst"),
+}
 
 
 def key_of(sample: Any, number: int) -> str:
@@ -58,7 +70,11 @@ def members_of(sample: Mapping[Any, Any], key: str) -> list[tuple[str, bytes | m
 
 
 def _encoded(field: str, value: Any) -> bytes | memoryview:
-    kind = field.rpartition(".")[2].lower()
+    inner, _, kind = field.lower().rpartition(".")
+    if kind == "gz":
+        data = _encoded(inner, value)
+        is_packed = detect_compression(data[:HEAD_BYTES]) == "gzip"
+        return data if is_packed else gzip.compress(data, 6, mtime=0)
     if isinstance(value, bytes | bytearray | memoryview):
         return value if isinstance(value, bytes) else bytes(value)
     if isinstance(value, File):
@@ -66,19 +82,37 @@ def _encoded(field: str, value: Any) -> bytes | memoryview:
     if isinstance(value, os.PathLike):
         return File(value).read()
     if kind == "json":
-        return json.dumps(value, ensure_ascii=False, default=_plain).encode()
-    if kind in ("npy", "npz"):
+        return _json(value).encode()
+    if kind in ("npy", "npz") and not isinstance(value, str):
         return _arrays(kind, value)
     if kind in ("jpg", "jpeg", "png", "webp"):
         return _image(kind, value)
     if isinstance(value, np.generic | np.ndarray | torch.Tensor) and value.ndim == 0:
         value = value.item()
     if isinstance(value, str | int | float):
+        if kind in _BINARY:
+            raise TypeError(
+                f"a {kind} field holds no text, so it cannot take {describe(value)}; give encoded "
+                "bytes, or for a path, sn.File(path)"
+            )
         return str(int(value) if isinstance(value, int) else value).encode()
     raise TypeError(
         f"cannot write a {type(value).__name__} as {field!r}; give bytes, or end the field's name "
         "with .json, .npy, .npz, .jpg or .png"
     )
+
+
+def _json(value: Any) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False, default=_plain)
+    try:
+        json.loads(value)
+    except ValueError as error:
+        raise ValueError(
+            f"a string in a json field is stored as it is, but {describe(value)} is not JSON "
+            f"({error}); pass json.dumps(text), or for a path, sn.File(path)"
+        ) from None
+    return value
 
 
 def _plain(value: Any) -> Any:

@@ -68,9 +68,9 @@ def write_webdataset(
             total=_length(node), desc="Writing shards", unit=" samples", disable=not progress
         )
         stack.enter_context(bar)
-        key = None
+        keys: set[str] = set()
         for number, sample in enumerate(node):
-            key, pieces = _pieces(sample, number, key)
+            key, pieces = _pieces(sample, number)
             size = sum(map(len, pieces))
             if not shards or (
                 names.is_numbered and shards[-1].is_full(size, max_samples, max_bytes)
@@ -79,6 +79,14 @@ def write_webdataset(
                     shards[-1].finish()
                 shards.append(_Shard(names.path(len(shards))))
                 stack.callback(shards[-1].discard)
+                keys.clear()
+            if key in keys:
+                error = ValueError(
+                    f"two samples of one shard have the __key__ {key!r}, and could read as one; "
+                    "make the keys unique, or leave __key__ out to number the samples"
+                )
+                raise _noted(error, sample, number)
+            keys.add(key)
             shards[-1].add(pieces, size)
             bar.update()
         if not shards:
@@ -98,23 +106,25 @@ def _length(node: Node[Any]) -> int | None:
     return None
 
 
-def _pieces(sample: Any, number: int, last_key: str | None) -> tuple[str, list[bytes | memoryview]]:
+def _pieces(sample: Any, number: int) -> tuple[str, list[bytes | memoryview]]:
     """Return a sample's key, and its part of a tar."""
     pieces: list[bytes | memoryview] = []
     try:
-        if (key := key_of(sample, number)) == last_key:
-            raise ValueError(
-                f"two samples in a row have the __key__ {key!r}, and would read as one"
-            )
+        key = key_of(sample, number)
         for name, data in members_of(sample, key):
             member = tarfile.TarInfo(name)
             member.size, member.mtime = len(data), _MEMBER_TIME
             header = member.tobuf(tarfile.PAX_FORMAT, "utf-8")
             pieces += header, data, bytes(-len(data) % tarfile.BLOCKSIZE)
     except Exception as error:
-        error.add_note(f"Raised while writing sample {number}, {describe(sample)}.")
+        _noted(error, sample, number)
         raise
     return key, pieces
+
+
+def _noted(error: Exception, sample: Any, number: int) -> Exception:
+    error.add_note(f"Raised while writing sample {number}, {describe(sample)}.")
+    return error
 
 
 class _Names:

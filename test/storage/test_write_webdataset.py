@@ -1,5 +1,6 @@
 """`write_webdataset`, against the `webdataset` package, `tarfile` and tar."""
 
+import gzip
 import os
 import subprocess
 import tarfile
@@ -48,6 +49,11 @@ def test_the_webdataset_package_decodes_every_kind_of_value(tmp_path, name):
         "bin": sn.File(tmp_path / "note"),
         "raw": memoryview(np.arange(2, dtype="<u2")),
         "empty": b"",
+        "text.json": '{"a":1}',
+        "txt.gz": "hi",
+        "json.gz": {"a": 1},
+        "plain.txt.gz": b"hi",
+        "packed.txt.gz": gzip.compress(b"hi"),
     }
     keys = ["a", "v1.0/" + "é" * 100, "c"]
     shards = write(tmp_path / name, [sample | {"__key__": key} for key in keys], max_samples=2)
@@ -56,6 +62,8 @@ def test_the_webdataset_package_decodes_every_kind_of_value(tmp_path, name):
         assert (found["__key__"], found["cls"], found["txt"]) == (key, 3, "é\n")
         assert found["json"] == {"box": [0, 1], "é": None}
         assert (found["bin"], found["raw"], found["empty"]) == (b"note", b"\0\0\1\0", b"")
+        assert found["text.json"] == found["json.gz"] == {"a": 1}
+        assert found["txt.gz"] == found["plain.txt.gz"] == found["packed.txt.gz"] == "hi"
         assert np.array_equal(found["npy"], np.eye(2))
         for pixels in (found["png"], found["chw.png"], found["npz"]["file"]):
             assert np.array_equal(pixels, PIXELS)
@@ -128,7 +136,7 @@ def test_old_shards_are_kept_or_all_replaced(tmp_path):
         ({"__key__": "cat.1", "cls": 1}, "no dot"),
         ({"__key__": "../a", "cls": 1}, "relative path"),
         ({"__key__": "/a", "cls": 1}, "relative path"),
-        ({"__key__": "000000000", "cls": 1}, "would read as one"),
+        ({"__key__": "000000000", "cls": 1}, "could read as one"),
         ({"__key__": "a" * 5000, "cls": 1}, "limit of 4096"),
         ({"__key__": "a"}, "no field"),
         ({"a/b": 1}, "must be an extension"),
@@ -136,7 +144,8 @@ def test_old_shards_are_kept_or_all_replaced(tmp_path):
         ({"label": None}, "cannot write a NoneType"),
         ({"npy": [object()]}, "nothing is pickled"),
         ({"png": PIXELS / 255}, "must be uint8"),
-        ({"jpg": "cat.jpg"}, r"sn\.File"),
+        *(({name: "a/path"}, r"sn\.File") for name in ("jpg", "WAV", "npy", "json", "nii.gz")),
+        ({"txt.xz": "hi"}, "encoded bytes"),
     ],
 )
 def test_what_would_not_be_read_back_is_refused(tmp_path, sample, message):
@@ -154,3 +163,10 @@ def test_a_bad_name_is_refused(tmp_path, name):
 def test_an_empty_source_is_an_error(tmp_path):
     with pytest.raises(ValueError, match="no samples"):
         write(tmp_path, [])
+
+
+def test_a_key_may_come_again_only_in_another_shard(tmp_path):
+    samples = [{"__key__": "a", "txt": ""}, {"__key__": "b", "txt": ""}, {"__key__": "a", "cls": 1}]
+    with pytest.raises(ValueError, match="one shard have the __key__ 'a'"):
+        write(tmp_path, samples)
+    assert len(sn.read_webdataset(write(tmp_path, samples, max_samples=2))) == 3
