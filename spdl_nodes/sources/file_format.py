@@ -69,6 +69,10 @@ class FileFormat(ABC):
         """Return the other options, which decide only whether a record can be made an item."""
         return self.max_bytes
 
+    def nothing_chosen(self, names: Sequence[str]) -> Exception | None:
+        """Return the error for files that give no record, if the options are the likely cause."""
+        return None
+
     def compression(self, head: bytes) -> str | None:
         """Name the compression of a file that starts with `head`."""
         return detect_compression(head)

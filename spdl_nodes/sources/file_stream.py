@@ -1,5 +1,7 @@
 """The records of files that are read from start to end, several at a time. It knows no format."""
 
+import logging
+import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +24,9 @@ from spdl_nodes.sources.file_feed import FileFeed, ReadAhead
 from spdl_nodes.sources.file_format import FileFormat, naming, unreadable
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.opened_file import OpenedFile
-from spdl_nodes.storage import ObjectChanged
+from spdl_nodes.storage import DownloadError, ObjectChanged, is_url
+
+_log = logging.getLogger("spdl_nodes")
 
 _INTERLEAVED_WHEN_SHUFFLED = 8
 
@@ -216,6 +220,15 @@ class _Reading:
             yield record[0], file.origin + delivered, mark
         if self._errors and not gave_any:
             raise unreadable(node._format.reader, self._errors)
+        if self._met and not gave_any:
+            self._explain_emptiness()
+
+    def _explain_emptiness(self) -> None:
+        locations = self._node._files.locations
+        if error := self._node._format.nothing_chosen([locations[n].name for n in self._met]):
+            if len(set(self._met)) == len(locations):
+                raise error
+            _log.warning("%s gives this rank nothing: %s", self._node._label(), error)
 
     def _open(self, file: _File) -> _Place:
         early = None if file.saved else self._node._early.pop(file.number, None)
@@ -233,7 +246,9 @@ class _Reading:
                 f"the state was saved in the middle of {name}, which was then another file; "
                 f"restore it, or start afresh with set_epoch({self._epoch.number})"
             ) from raised
-        error = naming(raised, name)
+        known = self._feeds[file].file.known
+        is_unchecked = bool(known and known[1]) and not node._format.checks_records
+        error = naming(_with_hint(raised, name, delivered, is_unchecked), name)
         error.add_note(f"Raised in stage {node._label()!r}, after {delivered} records of {name}.")
         if not (node._skips_damage and isinstance(error, FormatError | OSError)):
             raise error from error.__cause__
@@ -242,6 +257,23 @@ class _Reading:
         self._errors.append(error)
         failure = Failure(node._label(), self._epoch.number, file.origin + delivered, name, error)
         self._epoch.failures.append(failure)
+
+
+def _with_hint(error: Exception, name: str, delivered: int, is_unchecked: bool) -> Exception:
+    """Hints go in the message, since the log of a skipped file shows no notes."""
+    if type(error) not in (FormatError, FileNotFoundError, DownloadError):
+        return error
+    if delivered and is_unchecked and isinstance(error, FormatError):
+        hint = (
+            f"The {delivered} records that it has given may be corrupt too: compressed data is "
+            "checked only after it has been read"
+        )
+    elif not delivered and is_url(name) and re.search(r"/[^./?]*\Z", name):
+        hint = f"If it is a folder, name its files, as in '{name.removesuffix('/')}/*.tar'"
+    else:
+        return error
+    hinted = type(error)(f"{str(error).removesuffix('.')}. {hint}")
+    return hinted.with_traceback(error.__traceback__)
 
 
 def _cursor(

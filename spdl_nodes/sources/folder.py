@@ -10,7 +10,7 @@ from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.paths import LabelledPaths, Paths
-from spdl_nodes.sources.patterns import SEVERAL_PATTERNS, Pattern
+from spdl_nodes.sources.patterns import Pattern
 from spdl_nodes.storage import Location, Storage, StorageOptions, is_url, walk
 from spdl_nodes.storage.listing import address_of
 
@@ -45,8 +45,7 @@ def list_files(
         if wanted.matches(path):
             paths.append(path)
     if not paths:
-        fix = f"braces are not expanded; {SEVERAL_PATTERNS}" if "{" in pattern else "check both"
-        raise FileNotFoundError(f"no file under {folder.name!r} matches {pattern!r}; {fix}")
+        raise wanted.unmatched(f"file under {folder.name!r}", "check both")
     return FileList(paths)
 
 

@@ -118,6 +118,8 @@ class IndexedFiles:
                 raise error
         if not any(summary.count for summary in summaries):
             self._refuse_all_damaged(summaries)
+            if unchosen := self._format.nothing_chosen([each.name for each in self.locations]):
+                raise unchosen
         contents = ascii([(summary.content, summary.count) for summary in summaries])
         self._digest = blake2b(contents.encode(), digest_size=8).hexdigest()
         self._summaries = summaries

@@ -33,6 +33,8 @@ class OpenedFile:
         self._location, self._detect = location, detect
         #: Its version, and whether it is compressed. None until it has first been read.
         self.known = known
+        #: Its first bytes as they are stored, once those have been read.
+        self.head = b""
         self._stream: Stream | None = None
         self._closed = False
 
@@ -41,7 +43,7 @@ class OpenedFile:
         if offset and self.known is not None and not self.known[1]:
             return _Direct(self._open(offset))
         stream = self._open(0)
-        file = Decompressed(_Direct(stream), self._detect)
+        file = Decompressed(_Direct(stream), self._look_at)
         self.known = stream.version, file.compression is not None
         file.skip(offset)
         return file
@@ -51,12 +53,17 @@ class OpenedFile:
         """Give the uncompressed bytes, at no certain place. Remotely, a far seek is a request."""
         file = self.at(0)
         assert self.known is not None and self._stream is not None
-        if not self.known[1]:
+        # Without a size, there is no seeking from the end.
+        if not self.known[1] and self._stream.size is not None:
             yield self._stream
             return
         with tempfile.TemporaryFile() as spool:
             copy_whole(file, spool, "The archive", max_bytes)
             yield spool
+
+    def _look_at(self, head: bytes) -> str | None:
+        self.head = head
+        return self._detect(head)
 
     def _open(self, offset: int) -> Stream:
         stream = self._location.open(offset, self.known[0] if self.known else None)

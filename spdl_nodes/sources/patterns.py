@@ -14,6 +14,11 @@ class Pattern:
         self.text = text
         self._parts = _parts(text) if "/" in text else ["**", *_parts(text)]
 
+    def unmatched(self, subject: str, fix: str) -> FileNotFoundError:
+        if "{" in self.text:
+            fix = f"braces are not expanded; {SEVERAL_PATTERNS}"
+        return FileNotFoundError(f"no {subject} matches {self.text!r}; {fix}")
+
     def matches(self, path: str) -> bool:
         if self.text == "*":
             return True

@@ -1,12 +1,14 @@
 """The members of a tar, for `read_tar`, and for the formats that are made of them."""
 
-from collections.abc import Callable, Collection, Iterator
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
+from spdl_nodes.io import FormatError
 from spdl_nodes.io._names import NamedMembers
 from spdl_nodes.io._tar import index_tar, stream_tar
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Record, Spans
@@ -14,9 +16,17 @@ from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.sources.packed_names import PackedNames, pack_names
 from spdl_nodes.sources.patterns import Pattern, is_mac_metadata
 
+_ZIP = b"PK\3\4"
+
+
+def _refuse_zip(head: bytes) -> None:
+    if head.startswith(_ZIP):
+        raise FormatError("This is a ZIP, not a tar archive; read it with sn.read_zip")
+
 
 def scan_members(file: BinaryIO) -> tuple[list[str], NDArray[np.int64], str | None]:
     """Return the names, an `(offset, size)` row for each, and why they end early if they do."""
+    _refuse_zip(os.pread(file.fileno(), len(_ZIP), 0))
     index = index_tar(file)
     return names_of(index), np.stack([index.offsets, index.sizes], axis=1), index.damage
 
@@ -29,7 +39,9 @@ def stream_members(
     file: OpenedFile, offset: int, max_bytes: int | None
 ) -> Iterator[tuple[str, bytes, int]]:
     """Yield the name, the data and the end of each member from `offset` on."""
-    return stream_tar(file.at(offset), offset, reopen=partial(file.at, 0), max_bytes=max_bytes)
+    stream = file.at(offset)
+    _refuse_zip(file.head)
+    return stream_tar(stream, offset, reopen=partial(file.at, 0), max_bytes=max_bytes)
 
 
 class MembersFormat(FileFormat):
@@ -41,6 +53,13 @@ class MembersFormat(FileFormat):
 
     def arguments(self) -> dict[str, Any]:
         return {"pattern": self._pattern.text}
+
+    def nothing_chosen(self, names: Sequence[str]) -> Exception | None:
+        if self._pattern.text == "*":
+            return None
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        fix = "leave pattern= out to see the names"
+        return self._pattern.unmatched(f"member of {names[0]!r}{more}", fix)
 
     def _wants(self, name: str) -> bool:
         return self._pattern.matches(name) and not is_mac_metadata(name)

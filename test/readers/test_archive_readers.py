@@ -10,7 +10,7 @@ import zlib
 
 import pytest
 from graphs import check
-from servers import serve
+from servers import serve, serve_s3
 from shard_files import both_ways, write_tar
 
 import spdl_nodes as sn
@@ -49,6 +49,56 @@ def test_compression_is_told_by_content_locally_and_remotely(tmp_path, read, wri
     assert check(read([plain, tmp_path / "packed"]))[0] == MEMBERS * 2
     with serve(tmp_path) as server, read(f"{server.url}/p*") as node:
         assert list(node) == MEMBERS * 2
+
+
+@both_ways
+@ARCHIVES
+def test_a_pattern_must_match_in_some_archive(tmp_path, read, write, indexed):
+    paths = [write(tmp_path / "a", [("a.cls", b"1")]), write(tmp_path / "b", MEMBERS)]
+    assert list(read(paths, "*.cls", indexed=indexed)) == [("a.cls", b"1")]
+    for pattern, text in (("*.jpg", "and 1 more matches '.*jpg'"), ("*.{cls,txt}", "braces")):
+        with pytest.raises(FileNotFoundError, match=text):
+            list(read(paths, pattern, indexed=indexed, on_error="skip"))
+
+
+def test_a_rank_whose_archives_have_no_match_warns(tmp_path, caplog):
+    paths = [write_tar(tmp_path / "a", [("a.cls", b"1")]), write_tar(tmp_path / "b", MEMBERS)]
+    assert list(sn.read_tar(paths, "*.cls", indexed=False).shard(1, 2, tail="exact")) == []
+    assert "gives this rank nothing: no member of" in caplog.text
+
+
+@both_ways
+@pytest.mark.parametrize("read", [sn.read_tar, sn.read_webdataset])
+def test_a_zip_is_not_taken_for_a_damaged_tar(tmp_path, read, indexed):
+    with pytest.raises(sn.FormatError, match=r"a: This is a ZIP.*read_zip"):
+        list(read(write_zip(tmp_path / "a", MEMBERS), indexed=indexed))
+
+
+@pytest.mark.parametrize("start", [serve, serve_s3])
+@pytest.mark.parametrize("folder", ["t", "t/"])
+def test_a_remote_folder_is_explained(start, folder):
+    with start({"t/a.tar": b""}) as server:
+        node = sn.read_webdataset(f"{server.url}/{folder}", storage_options=server.options)
+        with pytest.raises((OSError, sn.FormatError), match=r"as in '.*/t/\*\.tar'"):
+            list(node)
+
+
+def test_a_bad_gzip_checksum_casts_doubt_on_what_was_given(tmp_path, caplog):
+    members = [(f"{n}.bin", random.Random(n).randbytes(100_000)) for n in range(8)]
+    packed = bytearray(gzip.compress(write_tar(tmp_path / "a", members).read_bytes(), 0))
+    packed[5000] ^= 1
+    (tmp_path / "a").write_bytes(packed)
+    assert next(iter(list(sn.read_tar(tmp_path / "a", on_error="skip")))) != members[0]
+    assert "records that it has given may be corrupt" in caplog.text
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_remote_zip_of_unknown_size_is_read(tmp_path, cached):
+    write_zip(tmp_path / "a.zip", MEMBERS)
+    with serve(tmp_path, chunked=True, ranges=False) as server:
+        options = {"cache_dir": tmp_path / "cache"} if cached else {}
+        with sn.read_zip(f"{server.url}/a.zip", **options) as node:
+            assert list(node) == list(node) == MEMBERS
 
 
 def test_a_remote_zip_takes_few_requests(tmp_path):
