@@ -34,6 +34,7 @@ def fresh_name(store: Any, rank: int, world_size: int, timeout: timedelta) -> st
         if is_first and store.check([f"{name}/agreed"]):
             return name
         if store.check(["offer"]) and (offer := store.get("offer").decode()) != name:
-            name, is_first = offer, store.add(f"{offer}/{rank}", 1) == 1
+            name, is_first = offer, store.add(f"{offer}/{rank}/taken", 1) == 1
+            store.set(f"{name}/{rank}", "")  # In some stores, `add` does not end a `wait`.
         time.sleep(pause := min(pause * 1.2, _LONGEST_PAUSE))
     raise RuntimeError(f"not all of the {world_size} ranks came within {timeout}")
