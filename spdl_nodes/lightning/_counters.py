@@ -47,7 +47,8 @@ def graph_epoch(trainer: pl.Trainer | None, epoch: int) -> int:
 
 
 def overfits(trainer: pl.Trainer | None) -> bool:
-    return trainer is not None and trainer.state.fn == "fit" and trainer.overfit_batches > 0
+    fits = trainer is not None and trainer.state.fn == "fit"
+    return fits and bool(vars(trainer)["overfit_batches"])
 
 
 def ended_by_hook(trainer: pl.Trainer) -> bool:
