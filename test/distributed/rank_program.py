@@ -5,12 +5,14 @@ Starting a rank takes seconds, so one job goes through many scenarios.
 
 import json
 import os
+import runpy
 import signal
 import sys
 import warnings
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 import torch.distributed as dist
@@ -18,6 +20,7 @@ import torch.distributed.checkpoint as dcp
 from torch.nn.parallel import DistributedDataParallel
 
 import spdl_nodes as sn
+from spdl_nodes.nodes import driver, lockstep
 
 sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import ddp_train
@@ -190,6 +193,32 @@ def foreign(rank, folder):
     return repr(fresh.state) == repr(saved.state)
 
 
+def saved_after_a_peek(graph, peeks):
+    if peeks:
+        next(iter(graph))
+    list(graph)
+    return outcome(lambda: sn.Checkpoint(graph).state_dict()["world_size"])
+
+
+def checkpoints(rank):
+    numbers = sn.source(range(12))
+    return {
+        "seeds": saved_after_a_peek(numbers.shuffle(rank).shard(), False),
+        "lengths": saved_after_a_peek(sn.source(range(12 + rank)).shard(), False),
+        "epochs": saved_after_a_peek(numbers.shuffle().shard(), rank == 0),
+        "own data": saved_after_a_peek(numbers.shuffle(rank).shard(0, 1), rank == 0),
+        "own draws": saved_after_a_peek(numbers.random_map(augment, rank).shard(), False),
+        "uneven": saved_after_a_peek(numbers.shard(tail="exact"), rank == 0),
+    }
+
+
+def restarted(rank):
+    """Meet again with a new process's memory, in a store that has the earlier addresses."""
+    fresh = runpy.run_path(lockstep.__file__)["Lockstep"]
+    with patch.object(driver, "Lockstep", fresh):
+        return stepping(sn.source(range(8)).shard().sync_ranks())
+
+
 def four_ranks(rank, folder, early):
     return {
         "built early": list(early),
@@ -215,6 +244,10 @@ def four_ranks(rank, folder, early):
         "unsharded": warned(sn.source(range(4))),
         "unsynced": warned(sn.source(range(8)).shard().filter(bool)),
         "fine": warned(sn.source(range(9)).shard().map(abs).batch(2)),
+        "same files": warned(sn.source(FILES).shard().interleave(list).sync_ranks()),
+        "shuffled files": warned(file_graph().sync_ranks()),
+        "checkpoints": checkpoints(rank),
+        "restarted": restarted(rank),
         "foreign": foreign(rank, folder),
         "unsaveable": outcome(sn.Checkpoint(Counter(object if rank == 1 else 0)).state_dict),
     }

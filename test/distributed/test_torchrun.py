@@ -129,10 +129,23 @@ def test_tensor_parallel_peers_read_the_same(got):
 
 
 def test_mistakes_warn_once_at_the_users_line(got):
-    for name, text in (("unsharded", "no .shard()"), ("unsynced", ".sync_ranks()")):
+    texts = {"unsharded": "no .shard()", "unsynced": ".sync_ranks()", "same files": ".shuffle()"}
+    for name, text in texts.items():
         for ((message, file),) in got(name):
             assert text in message and file == "rank_program.py"
-    assert got("fine") == [[]] * 4
+    assert got("fine") == got("shuffled files") == [[]] * 4
+
+
+def test_a_checkpoint_refuses_ranks_that_lose_and_repeat_items(got):
+    for result in got("checkpoints"):
+        assert "rank 1 has shuffle(seed=1" in result["seeds"]
+        assert "rank 1 has source(length=13)" in result["lengths"]
+        assert "rank 0 is in 1 and rank 1 in 0" in result["epochs"]
+        assert result["own data"] == result["own draws"] == result["uneven"] == 4
+
+
+def test_ranks_meet_in_a_store_that_has_outlived_others(got):
+    assert got("restarted") == [[rank, rank + 4] for rank in range(4)]
 
 
 def test_any_stateful_object_gets_its_own_state_but_keeps_its_world_size(got):

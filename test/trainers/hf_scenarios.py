@@ -27,6 +27,7 @@ from trainer_jobs import (
     is_kept,
     job,
     named,
+    sample,
     streamed,
 )
 
@@ -107,6 +108,35 @@ def predicts(folder):
     return [(each.predictions.tolist(), each.metrics["test_loss"]) for each in outputs]
 
 
+def own_numbers():
+    rank = dist.get_rank()
+    return sn.source(range(100 * rank, 100 * rank + 2 + rank)).shard(rank=0, world_size=1)
+
+
+def predicts_other_graphs(folder):
+    trainer = make_trainer(folder / "predicts", model=Model().eval())
+    numbers = sn.source(range(11))
+    graphs = {
+        "synced": in_order(numbers.shard().filter(is_kept), 1).sync_ranks(),
+        "masked": numbers.shard(tail="mask").map(sample),
+        "masked batches": in_order(numbers.shard(tail="mask"), 2),
+        "unbatched": numbers.batch(4).map(list).unbatch().map(sample),
+        "own": in_order(own_numbers(), 1),
+    }
+    return {name: trainer.predict(each).predictions.tolist() for name, each in graphs.items()}
+
+
+def unlike_ranks(folder):
+    own, accelerator = partial(in_order, own_numbers(), 1), Accelerator(cpu=True)
+    seeded = partial(in_order, sn.source(range(12)).shuffle(seed=dist.get_rank()), 2)
+    errors = [
+        error_of(sn.hf.prepare, accelerator, seeded()),
+        error_of(train, seeded, folder / "unlike"),
+        error_of(make_trainer(folder / "unlike").predict, seeded()),
+    ]
+    return accelerate_loop(own).batches, train(own, folder / "unlike").batches, errors
+
+
 def elastic(name, kill_at=None):
     class Kill(transformers.TrainerCallback):
         def on_step_begin(self, args, state, control, model, **_):
@@ -126,4 +156,5 @@ def elastic(name, kill_at=None):
 
 def run_all(folder):
     job(2, folder, loops, stock_loops, trainers, elastic("hf-whole-2"), elastic("hf-elastic-2", 3))
-    job(3, folder, loader_on_other_ranks, gathers, refusals, predicts, elastic("hf-elastic-3"))
+    unharmed = loader_on_other_ranks, gathers, refusals, predicts, predicts_other_graphs
+    job(3, folder, *unharmed, unlike_ranks, elastic("hf-elastic-3"))

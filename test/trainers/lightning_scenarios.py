@@ -2,13 +2,15 @@
 
 import runpy
 import sys
+import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import lightning.pytorch as pl
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import ModelParallelStrategy
 from lightning_runs import Model, fit, make_trainer, resumes
@@ -26,6 +28,7 @@ from trainer_jobs import (
 )
 
 import spdl_nodes as sn
+from spdl_nodes.lightning import _interrupted
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "lightning_resume.py"
 
@@ -107,6 +110,84 @@ def too_few_samples(folder):
         (error_of(make_trainer().validate, Model(), each), make_trainer().predict(Model(), each))
         for each in modules
     ]
+
+
+def validated(graph):
+    model = Model()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        make_trainer().validate(model, sn.lightning.NodeDataModule(val=graph), verbose=False)
+    return model.evaluated, sum("drop_last" in str(each.message) for each in caught)
+
+
+def evaluation_graphs(folder):
+    numbers = sn.source(range(20))
+    return {
+        "synced": validated(in_order(numbers.shard().filter(is_kept), 2).sync_ranks()),
+        "unbatched": validated(in_order(numbers.batch(4).unbatch().take(7), 2)),
+        "dropping": validated(numbers.map(sample).batch(3, drop_last=True).collate()),
+        "grouping": validated(numbers.map(sample).batch(3, True, by=len).collate()),
+        "own": validated(in_order(own_numbers(), 2)),
+    }
+
+
+def own_numbers():
+    rank = dist.get_rank()
+    parts = [sn.source(range(start, start + 3)) for start in (100 * rank, 200)[: rank + 1]]
+    return (sn.concat(*parts) if rank else parts[0]).shard(rank=0, world_size=1)
+
+
+def own_data(folder):
+    data = {"train": in_order(own_numbers(), 1)}
+    options = {"max_epochs": 2, "estimate_in": "configure_optimizers"}
+    whole = fit(data, save=["batch_end"], folder=folder / "own", **options)
+    resumed = fit(data, whole.saved[1][0], **options)
+    return whole, resumed, fit({"train": data["train"].sync_ranks()}, max_epochs=2)
+
+
+def other_seeds(folder):
+    class Peek(pl.Callback):
+        def on_fit_start(self, trainer, model):
+            if trainer.is_global_zero:  # This must wait for nobody.
+                assert len(trainer.datamodule.train_dataloader())
+
+    graph = in_order(sn.source(range(12)).shuffle(seed=dist.get_rank()), 2)
+    return [
+        error_of(fit, {"train": graph}, callbacks=[Peek()], max_epochs=1),
+        error_of(validated, graph),
+    ]
+
+
+def on_exception(folder):
+    """All ranks stop, but only `savers` get to the checkpoint, as if the others were stuck."""
+
+    def stopped(name, data, savers):
+        class Save(OnExceptionCheckpoint):
+            def on_train_batch_start(self, trainer, *_):
+                if trainer.global_step == 2:
+                    raise ValueError("stopped")
+
+            def on_exception(self, trainer, *_):
+                if trainer.global_rank in savers:
+                    with patch.object(trainer.strategy, "barrier"):  # Lightning's, after writing.
+                        super().on_exception(trainer)
+
+        assert "stopped" in error_of(fit, data, callbacks=[Save(folder, name)], max_epochs=1)
+        dist.barrier()
+        return folder / f"{name}.ckpt"
+
+    by_index, by_stream = {"train": indexed(16, 2)}, {"train": streamed(23, 2)}
+    exact = [
+        (fit(data, max_epochs=1), fit(data, stopped(name, data, savers), max_epochs=1))
+        for name, data, savers in (("cursor", by_index, [0]), ("all", by_stream, [0, 1]))
+    ]
+    with patch.object(_interrupted, "PATIENCE_SECONDS", 0.1):
+        path = stopped("one", by_stream, [0])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        lenient = fit({**by_stream, "strict": False}, path, max_epochs=1)
+    told = [str(each.message) for each in caught]
+    return exact, error_of(fit, by_stream, path, max_epochs=1), lenient, told
 
 
 class Parallel(Model):
@@ -219,5 +300,6 @@ def run_all(folder):
     job(2, folder, stream("stream-3"), example("example-2", "--die-after", 7))
     unharmed = shards_once, evaluates_once, too_few_samples, stream_on_other_ranks
     job(3, folder, *unharmed, example("example-3"), elastic("elastic-3", kill_at=7))
-    job(2, folder, elastic("elastic-2"), plain_trainer, plain_fabric)
+    unlike = evaluation_graphs, own_data, other_seeds, on_exception
+    job(2, folder, elastic("elastic-2"), *unlike, plain_trainer, plain_fabric)
     job(1, folder, older_package)

@@ -66,6 +66,19 @@ def test_predictions_are_in_order_and_the_loss_is_over_samples(jobs):
         assert [each for _, each in outputs[:2]] == pytest.approx([loss] * 2)
 
 
+def test_synced_masked_unbatched_and_own_graphs_predict_each_sample_once(jobs):
+    for got in jobs["predicts_other_graphs"]:
+        assert sorted(got["synced"]) == list(filter(is_kept, range(11)))
+        assert got["masked"] == got["masked batches"] == got["unbatched"] == list(range(11))
+        assert sorted(got["own"]) == [0, 1, 100, 101, 102, 200, 201, 202, 203]
+
+
+def test_own_data_keeps_in_step_and_other_seeds_are_refused(jobs):
+    for rank, (looped, trained, errors) in enumerate(jobs["unlike_ranks"]):
+        assert looped == trained == [[100 * rank], [100 * rank + 1]] * 2
+        assert all("the ranks shard different inputs" in error for error in errors)
+
+
 def test_a_trainer_killed_on_2_ranks_ends_on_3_as_if_never_stopped(jobs):
     whole, resumed = jobs["hf-whole-2"], jobs["hf-elastic-3"]
     before = global_batches(jobs["hf-elastic-2"])

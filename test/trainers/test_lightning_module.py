@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from graphs import our_threads
-from lightning_runs import Model, fit, make_trainer
+from lightning_runs import Model, assert_exact, fit, make_trainer, resumes
 from trainer_jobs import flat, in_order, indexed, streamed
 
 import spdl_nodes as sn
@@ -62,6 +62,15 @@ def test_validation_does_not_depend_on_sanity_checks():
     checked = fit(data, max_epochs=2, num_sanity_val_steps=1).evaluated
     node = indexed(8)
     assert checked[1:] == ids(node) + ids(node)
+
+
+@pytest.mark.parametrize("build", [indexed, streamed])
+def test_overfitting_has_the_same_batches_each_epoch_also_after_a_resume(build, tmp_path):
+    options = {"max_epochs": 2, "overfit_batches": 2, "num_sanity_val_steps": 0}
+    data = {"train": build(), "val": build()}
+    whole, resumed = resumes(data, tmp_path, ["batch_end"], **options)
+    assert whole.batches == whole.evaluated == ids(build())[:2] * 2
+    assert_exact(whole, resumed)
 
 
 def test_several_graphs_are_evaluated_in_turn():

@@ -80,6 +80,46 @@ def test_each_sample_is_evaluated_once(jobs):
     assert len(set(map(len, predictions))) > 1
 
 
+@pytest.mark.parametrize(
+    ("name", "samples"),
+    [
+        ("synced", list(filter(is_kept, range(20)))),
+        ("unbatched", list(range(7))),
+        ("own", [0, 1, 2, 100, 101, 102, 200, 201, 202]),
+    ],
+)
+def test_evaluation_scores_what_one_device_would(jobs, name, samples):
+    evaluated, warnings = zip(*(rank[name] for rank in jobs["evaluation_graphs"]), strict=True)
+    assert (sorted(flat(flat(evaluated))), warnings) == (samples, (0, 0))
+
+
+@pytest.mark.parametrize("name", ["dropping", "grouping"])
+def test_drop_last_in_evaluation_warns(jobs, name):
+    assert [rank[name][1] for rank in jobs["evaluation_graphs"]] == [1, 1]
+
+
+def test_ranks_with_their_own_data_take_the_shortest_ones_steps(jobs):
+    for rank, (whole, resumed, synced) in enumerate(jobs["own_data"]):
+        expected = [(epoch, n, [100 * rank + n]) for epoch in range(2) for n in range(3)]
+        assert whole.seen == synced.seen == expected
+        assert (resumed.seen, resumed.weights) == (expected[2:], whole.weights)
+
+
+def test_other_seeds_are_an_error_on_all_ranks(jobs):
+    for error in flat(jobs["other_seeds"]):
+        assert "rank 0 has shuffle(seed=0" in error and "rank 1 has shuffle(seed=1" in error
+
+
+def test_a_checkpoint_on_an_exception_needs_no_other_rank(jobs):
+    for exact, error, lenient, warnings in jobs["on_exception"]:
+        for whole, resumed in exact:
+            assert resumed.seen
+            assert (resumed.seen, resumed.weights) == (whole.seen[2:], whole.weights)
+        assert error.startswith("StateMismatch") and "strict=False" in error
+        assert lenient.seen == exact[1][0].seen
+        assert sum("repeats 2 batches" in each for each in warnings) == 1
+
+
 def test_a_rank_with_nothing_to_evaluate_is_an_error_on_all_but_may_predict(jobs):
     for results in zip(*jobs["too_few_samples"], strict=True):
         assert all("too few samples to give each of 3 ranks" in error for error, _ in results)
