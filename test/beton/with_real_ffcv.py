@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 from beton_samples import PAGE, assert_same, by_pillow, encoded, pixels, sample, write
+from numba_cases import CASES
+from test_ffcv_as_numba import Run
 
 import spdl_nodes as sn
 
@@ -99,3 +101,26 @@ def test_the_same_pipelines_give_the_same_batches(tmp_path):
     for ours, theirs, tolerance in zip(run(OURS), run(THEIRS), (0.021, 0), strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         np.testing.assert_allclose(ours, theirs, atol=tolerance)  # Two levels of 255.
+
+
+@pytest.mark.parametrize("function, values, dtype", CASES)
+def test_the_expected_arithmetic_is_numbas(function, values, dtype):
+    result = import_module("numba").njit(function)(np.array([220, 3], np.uint8))
+    assert (result.tolist(), result.dtype) == (values, dtype)
+
+
+def test_the_seed_sets_the_draws_of_compiled_code(tmp_path):
+    path = write(tmp_path / "a", [{"x": n} for n in range(4)])
+
+    @import_module("numba").njit(nogil=True)
+    def draw(batch, _):
+        return batch + np.random.randint(10**9)
+
+    def draws(code, seed):
+        return [
+            x.item() for (x,) in OURS.L.Loader(path, 1, seed=seed, pipelines={"x": [Run(code)]})
+        ]
+
+    for code in (draw, lambda batch, out: draw(batch, out)):
+        assert draws(code, 0) == draws(code, 0) != draws(code, 1)
+        assert len(set(np.diff(draws(code, 0)))) == 3

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from spdl_nodes import beton
 from spdl_nodes import vision as V
 from spdl_nodes.ffcv.fields.base import Decoder, Field
+from spdl_nodes.ffcv.pipeline._as_numba import as_under_numba
 from spdl_nodes.ffcv.pipeline._built_in import Fusing
-from spdl_nodes.ffcv.pipeline._draws import with_own_generators
 from spdl_nodes.ffcv.pipeline._images import StoredImages
 from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaration, Operation, State
 from spdl_nodes.nodes.field_protocol import SampleOperation
@@ -72,7 +72,7 @@ class ResizedCropRGBImageDecoder(SimpleRGBImageDecoder):
             if self._native(State(True, "cpu", (), np.uint8)):
                 return super().generate_code()
             raise TypeError(f"{type(self).__name__} must define get_crop_generator")
-        choose, scale, ratio = with_own_generators(self.get_crop_generator), self.scale, self.ratio
+        choose, scale, ratio = as_under_numba(self.get_crop_generator), self.scale, self.ratio
         resize = V.Decode.fuse([V.Resize(self._size())])
 
         def decode(

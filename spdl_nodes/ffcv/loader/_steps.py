@@ -10,8 +10,8 @@ import torch
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.ffcv._storage import Storage
 from spdl_nodes.ffcv.fields.base import Decoder
+from spdl_nodes.ffcv.pipeline._as_numba import as_under_numba
 from spdl_nodes.ffcv.pipeline._built_in import Fusing, is_built_in, is_rgb
-from spdl_nodes.ffcv.pipeline._draws import with_own_generators
 from spdl_nodes.ffcv.pipeline._images import StoredImages
 from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Operation, State
 from spdl_nodes.ffcv.pipeline.pipeline_spec import PipelineSpec
@@ -188,7 +188,7 @@ class _Compiler:
             before.operations.append(operation)
             before.state = state
             return before
-        own = with_own_generators if state.jit_mode else lambda code: code
+        own = as_under_numba if state.jit_mode else lambda code: code
         shared = operation.declare_shared_memory(given), operation.generate_code_for_shared_state()
         code = own(operation.generate_code())
         if not callable(code):
