@@ -8,6 +8,9 @@ from spdl_nodes.ffcv.loader import Loader, OrderOption
 from spdl_nodes.ffcv.pipeline import PipelineSpec
 from spdl_nodes.ffcv.writer import DatasetWriter
 
+#: The release of FFCV whose interface this is.
+__version__ = "1.0.2"
+
 __all__ = [
     "DatasetWriter",
     "Loader",

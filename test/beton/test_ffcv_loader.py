@@ -414,3 +414,24 @@ def test_the_writer_takes_webdataset_pipelines(tmp_path):
     ((images, numbers),) = Loader(path, 7)
     np.testing.assert_array_equal(images, IMAGES)
     assert numbers.flatten().tolist() == list(range(7))
+
+
+@pytest.mark.parametrize("order", OrderOption)
+def test_the_traversal_order_tells_and_sets_what_a_loop_gives(seven, order):
+    loader = Loader(seven, 1, order=order, indices=[6, 1, 5, 0], pipelines=LABELS_ONLY)
+    told = [loader.first_traversal_order, loader.traversal_order.sample_order(1)]
+    assert [each.tolist() for each in told] == [labels(loader), labels(loader)]
+    assert loader.traversal_order.indices.tolist() == [6, 1, 5, 0]
+    loader.traversal_order.indices = np.array([2, 3, 4])
+    loader.generate_code()
+    assert (following := loader.next_traversal_order().tolist()) == labels(loader)
+    assert sorted(following) == [2, 3, 4] and loader.field_name_to_f_ix["label"] == 1
+
+
+def test_a_loop_can_be_closed(seven):
+    loader = Loader(seven, 1, pipelines=LABELS_ONLY)
+    next(loop := iter(loader))
+    loop.close()
+    next(later := iter(loader))
+    loop.close()
+    assert list(loop) == [] and labels(later) == [1, 2, 3, 4, 5, 6]

@@ -27,6 +27,50 @@ class OrderOption(Enum):
     QUASI_RANDOM = auto()
 
 
+class _BuiltInOrder(TraversalOrder):
+    """Tells what an `OrderOption` gives. The loader's own attributes decide that."""
+
+    def __init__(self, loader: "Loader") -> None:
+        self.loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("indices", "seed", "distributed"):
+            return getattr(self.loader, name)
+        raise AttributeError(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("indices", "seed", "distributed"):
+            setattr(self.loader, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def sample_order(self, epoch: int) -> Any:
+        with self.loader._samples() as numbers:
+            numbers.set_epoch(epoch)
+            return np.fromiter(numbers, np.int64)
+
+
+class _Loop(Iterator[tuple[Any, ...]]):
+    def __init__(self, graph: Node[tuple[Any, ...]]) -> None:
+        self._graph, self._batches = graph, iter(graph)
+        self.has_ended = False
+
+    def __next__(self) -> tuple[Any, ...]:
+        if self.has_ended:
+            raise StopIteration
+        try:
+            return next(self._batches)
+        except StopIteration:
+            self.has_ended = True
+            raise
+
+    def close(self) -> None:
+        """End this loop early, and stop its workers."""
+        if not self.has_ended:  # Otherwise a later loop may have the graph.
+            self.has_ended = True
+            self._graph.close()
+
+
 class Loader:
     """Gives a tuple for each batch: the file's fields in order, then any other `pipelines`.
 
@@ -49,6 +93,9 @@ class Loader:
     _graph: Node[tuple[Any, ...]] | None
     _signature: Any
     _loop: Callable[[], Any]
+    #: An order of the user's, and its latest epoch and answer.
+    _own_order: TraversalOrder | None
+    _custom: tuple[int, Any] | None
 
     def __init__(
         self,
@@ -85,25 +132,26 @@ class Loader:
         self.next_epoch = 0
         #: What each output is made from, by name.
         self.pipeline_specs = output_specs(pipelines or {}, self.reader.handlers)
+        self.field_name_to_f_ix = {name: n for n, name in enumerate(self.reader.field_names)}
         self._storage = Storage(self.reader._node._dataset, bool(os_cache))
         self._use_order(order)
         self._samples()
         self._program()
 
     def __len__(self) -> int:
-        if self.traversal_order is not None:
-            count = len(self._custom_order(self.traversal_order))
+        if self._own_order is not None:
+            count = len(self._custom_order(self._own_order))
         else:
             count = -(-len(self.indices) // self._world_size())
         return count // self.batch_size if self.drop_last else -(-count // self.batch_size)
 
-    def __iter__(self) -> Iterator[tuple[Any, ...]]:
+    def __iter__(self) -> _Loop:
         program = self._program()
         settings = self.batch_size, self.drop_last, self.seed, self.num_workers, self._world_size()
         signature = program.signature(), settings, np.asarray(self.indices).tobytes()
         # Only operations of ours are known not to change, so only they run into the next epoch.
-        runs_on = program.is_built_in and self.traversal_order is None and not self.recompile
-        is_busy = (loop := self._loop()) is not None and not loop._ended
+        runs_on = program.is_built_in and self._own_order is None and not self.recompile
+        is_busy = (loop := self._loop()) is not None and not loop.has_ended
         if self._graph is None or is_busy or not runs_on or signature != self._signature:
             batches = self._samples().batch(self.batch_size, self.drop_last)
             self._graph = program.graph(
@@ -112,9 +160,34 @@ class Loader:
             self._signature = signature
         self._graph.set_epoch(self.next_epoch)
         self.next_epoch += 1
-        loop = iter(self._graph)
+        loop = _Loop(self._graph)
         self._loop = weakref.ref(loop)
         return loop
+
+    @property
+    def traversal_order(self) -> TraversalOrder:
+        """Its `sample_order(epoch)` gives the numbers of the samples that this rank reads."""
+        return _BuiltInOrder(self) if self._own_order is None else self._own_order
+
+    @traversal_order.setter
+    def traversal_order(self, order: TraversalOrder) -> None:
+        is_as_ever = isinstance(order, _BuiltInOrder) and order.loader is self
+        self._own_order, self._custom = None if is_as_ever else order, None
+        self._signature = None
+
+    @property
+    def first_traversal_order(self) -> Sequence[int]:
+        return self.traversal_order.sample_order(0)
+
+    def next_traversal_order(self) -> Any:
+        """Return the numbers of the next loop's samples, with any that `drop_last` leaves out."""
+        if self._own_order is not None:
+            return self._custom_order(self._own_order)
+        return self.traversal_order.sample_order(self.next_epoch)
+
+    def generate_code(self) -> None:
+        """Check the pipelines. Each loop asks its operations for their code anyway."""
+        self._program()
 
     def filter(self, field_name: str, condition: Callable[[Any], Any]) -> "Loader":
         """Return a loader of the samples whose output `field_name` meets `condition`."""
@@ -143,8 +216,8 @@ class Loader:
 
     def _use_order(self, order: Any) -> None:
         self._order = order
-        self.traversal_order = None if isinstance(order, OrderOption) else order(self)
-        self._custom: tuple[int, Any] | None = None
+        self._own_order = None if isinstance(order, OrderOption) else order(self)
+        self._custom = None
         self._graph, self._signature, self._loop = None, None, lambda: None
 
     def _program(self) -> Program:
@@ -162,8 +235,8 @@ class Loader:
 
     def _samples(self) -> Node[Any]:
         node: Node[Any] = SampleNumbers(self.reader._node)
-        if self.traversal_order is not None:
-            return node.select(self._custom_order(self.traversal_order)).shard(0, 1)
+        if self._own_order is not None:
+            return node.select(self._custom_order(self._own_order)).shard(0, 1)
         if not np.array_equal(self.indices, np.arange(len(node))):
             node = node.select(self.indices)
         if self._order is OrderOption.RANDOM:
