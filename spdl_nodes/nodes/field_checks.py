@@ -27,10 +27,6 @@ _RANDOM_NAMES = (
     "ScaleJitter",
     "JPEG",
 )
-_GEOMETRIC_NAMES = (
-    *("Crop", "Flip", "Resize", "Pad", "Affine", "Rotation", "Perspective", "Elastic", "ZoomOut"),
-    *("ScaleJitter", "ShortestSize", "Augment", "AugMix"),
-)
 
 
 def torchvision_names(step: Any) -> Iterator[str]:
@@ -64,22 +60,6 @@ def check_not_first(name: str, step: Any) -> None:
         )
 
 
-def check_followable(name: str, leader: str, steps: list[Any]) -> None:
-    """Raise if one of the leader's `steps` is known to move pixels where `name` cannot follow."""
-    for step in steps:
-        if isinstance(step, FieldOperation) and step._mixes_samples:
-            raise ValueError(
-                f"field {name!r} cannot follow {type(step).__name__} in field {leader!r}; mix both "
-                "in an sn.FieldOperation of your own, with other_fields"
-            )
-        for kind in torchvision_names(step.fn if isinstance(step, SampleFunction) else step):
-            if any(part in kind for part in _GEOMETRIC_NAMES):
-                raise ValueError(
-                    f"field {name!r} cannot follow {kind} from torchvision in field {leader!r}; "
-                    "use the operation from spdl_nodes.vision"
-                )
-
-
 def refuse_after_batch(name: str, step: Any, earlier: Any) -> NoReturn:
     if isinstance(earlier, FieldOperation) and earlier._device is not None:
         raise TypeError(
@@ -107,8 +87,8 @@ def check_batch_callable(name: str, step: Any) -> None:
         )
     if drawing := next((each for each in names if each.startswith(_RANDOM_NAMES)), None):
         raise TypeError(
-            f"in field {name!r}, torchvision's {drawing} would draw once for the whole batch. Use "
-            "the operation from spdl_nodes.vision, or wrap it in V.PerSample(...)."
+            f"in field {name!r}, torchvision's {drawing} would draw once for the whole batch. Wrap "
+            "it in V.PerSample(...), unless spdl_nodes.vision has an operation of that name."
         )
     if "ToTensor" in names:
         raise TypeError(

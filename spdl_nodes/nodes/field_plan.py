@@ -12,7 +12,7 @@ import torch
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.options import Options
 from spdl_nodes.engine.seeds import make_key
-from spdl_nodes.nodes import field_checks
+from spdl_nodes.nodes import field_checks, field_geometry
 from spdl_nodes.nodes.field_batch import (
     BranchStep,
     CallableStep,
@@ -58,7 +58,10 @@ class Plan:
             self.routes[name] = compiler.following(steps, leaders.get(steps[0].like))
         flat = {name: list(_flattened(steps)) for name, steps in named.items()}
         for name, (first, *_) in followers.items():
-            field_checks.check_followable(name, first.like, flat[first.like])
+            field_geometry.check_followable(name, first.like, flat[first.like])
+            if not field_geometry.is_left_to_user(name, flat[name], flat[first.like]):
+                for route in leaders[first.like].walk():
+                    route.follower = name
         every = [step for steps in flat.values() for step in steps]
         custom = [step for step in every if isinstance(step, FieldOperation)]
         drawing = SampleOperation | SampleFunction | FieldOperation
@@ -116,6 +119,8 @@ class _Reached:
     spec: SampleSpec | None = None
     #: The values are those of a decoder that follows another field.
     follows: bool = False
+    #: The values are what the user's code has returned.
+    called: bool = False
 
 
 class _Compiler:
@@ -127,7 +132,8 @@ class _Compiler:
             if place or step is not steps[0] or not isinstance(step, SampleOperation):
                 field_checks.check_not_first(self._name, step)
         route, reached = Route((self._name,), make_key(self._name)), _Reached()
-        if _is_per_sample(steps) and not isinstance(steps[0], SampleOperation):
+        decodes = _is_per_sample(steps) or any(isinstance(step, Branching) for step in steps[:1])
+        if decodes and not isinstance(steps[0], SampleOperation):
             if (native := _first_native(steps)) is None:
                 route.stages.append(DefaultDecode(source))
             else:  # It draws nothing, so the list's own seeds are left for the operations.
@@ -177,9 +183,8 @@ class _Compiler:
             if isinstance(step, SampleOperation):
                 operations = _leading_operations(steps)
                 decoder = self._fuse(operations, reached)
-                route.stages.append(
-                    Native(decoder, make_key("native", natives) if natives else None)
-                )
+                key = make_key("native", natives) if natives else None
+                route.stages.append(Native(decoder, key, first=step if reached.called else None))
                 reached, natives = _Reached(decoder, _spec_of(decoder)), natives + 1
                 steps = steps[len(operations) :]
                 continue
@@ -190,7 +195,7 @@ class _Compiler:
             )
             shares = not (natives or calls) and (len(route.path) > 1 or reached.decoder is None)
             route.stages.append(Call(step, make_key("call", calls), shares))
-            reached, calls, steps = replace(reached, spec=spec), calls + 1, rest
+            reached, calls, steps = replace(reached, spec=spec, called=True), calls + 1, rest
         route.stacks = self._stacks and (reached.decoder is None or reached.decoder.stacks)
         route.steps = self._on_batch(route.path, steps, reached.spec if route.stacks else None)
         return route

@@ -23,6 +23,8 @@ def decode_sample(name: Any, value: Any) -> Any:
     is_buffer = isinstance(decoded, bytes | bytearray | memoryview)
     if is_buffer and detect_format(bytes(decoded[:HEADER_BYTES])) is not None:
         return _decoded(decoded, "RGB")
+    if isinstance(decoded, np.ndarray) and decoded.dtype == np.uint8 and decoded.shape[2:] == (3,):
+        return _decoded(decoded, "RGB")
     return decoded
 
 

@@ -13,7 +13,7 @@ from spdl_nodes.engine.seeds import Hashes, hashes
 from spdl_nodes.engine.work import reseed_globals
 from spdl_nodes.nodes.field_batch import Declared, Memory, Path, Step
 from spdl_nodes.nodes.field_operation import Rows
-from spdl_nodes.nodes.field_protocol import Decoder, SampleFunction
+from spdl_nodes.nodes.field_protocol import Decoder, SampleFunction, SampleOperation
 from spdl_nodes.nodes.field_stacking import decode_sample, from_pil
 
 #: One value for each sample of the run. Those of samples that have failed mean nothing.
@@ -80,10 +80,14 @@ class Native:
     key: int | None = None
     leader: "Native | None" = None
     is_followed: bool = False
+    #: Its first operation, if that comes straight after the user's code.
+    first: SampleOperation | None = None
 
     def run(self, values: Column, seeds: Hashes, run: SampleRun, last_of: Path | None) -> Column:
         """Return tensors for the next stage, or arrays if it is the last of a list."""
         decoder = self.decoder
+        if self.first is not None:
+            run.each(self._refuse_floats, values)
         if self.leader is not None:
             theirs, seeds = run.followed[self.leader]
             values = list(zip(values, theirs, strict=True))
@@ -102,6 +106,15 @@ class Native:
         if memory is not None:
             return [InBatch] * run.count
         return list(out if last_of else decoder.as_tensor(out))
+
+    def _refuse_floats(self, value: Any) -> None:
+        if "float" in str(getattr(value, "dtype", "")):
+            name = type(self.first).__name__
+            raise TypeError(
+                f"V.{name} takes uint8 pixels, but the step before it gave {value.dtype}; move "
+                f"V.{name} before that step, or drop the conversion: V.Normalize and V.ToDtype "
+                "make floats themselves"
+            )
 
 
 @dataclass(eq=False)
@@ -177,6 +190,8 @@ class Route:
     branches: list["Route"] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     stacks: bool = True
+    #: The name of a field that follows this one's geometry, so that `steps` must keep the size.
+    follower: str | None = None
 
     @property
     def decoder(self) -> Decoder | None:

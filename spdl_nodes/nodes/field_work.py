@@ -17,6 +17,7 @@ from spdl_nodes.engine.work import Failed, Outcome
 from spdl_nodes.io import File
 from spdl_nodes.nodes.field_batch import Finishing, Memory, Path, run_steps
 from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
+from spdl_nodes.nodes.field_geometry import check_sizes_kept, image_sizes
 from spdl_nodes.nodes.field_plan import Plan
 from spdl_nodes.nodes.field_protocol import RunReader
 from spdl_nodes.nodes.field_stacking import leave_unstacked, stack
@@ -220,7 +221,12 @@ class Collator:
 def _finished(route: Route, value: Any, batch: Finishing) -> Any:
     if route.branches:
         return [_finished(*pair, batch) for pair in zip(route.branches, value, strict=True)]
-    return run_steps(route.steps, value, batch)
+    if route.follower is None:
+        return run_steps(route.steps, value, batch)
+    before = image_sizes(value)
+    value = run_steps(route.steps, value, batch)
+    check_sizes_kept(route.follower, before, image_sizes(value))
+    return value
 
 
 def _outline(sample: Decoded) -> str:

@@ -9,6 +9,7 @@ import torch
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeded import OwnGenerator
+from spdl_nodes.nodes.field_checks import torchvision_names
 from spdl_nodes.nodes.field_protocol import SampleFunction
 from spdl_nodes.vision._arguments import check_flag
 
@@ -36,14 +37,32 @@ class PerSample(SampleFunction):
             )
         self.fn, self.pil = fn, check_flag("pil", pil)
         self._function = _drawing_from_torch(fn)
+        #: torchvision's v2 hands an array back as it is, without a word.
+        self._ignores_arrays = not self.pil and _ignores_arrays(fn)
 
     def __repr__(self) -> str:
         name = getattr(self.fn, "__name__", type(self.fn).__name__)
         return f"PerSample({name}{', pil=True' if self.pil else ''})"
 
     def call(self, value: Any, seed: int) -> Any:
+        if self._ignores_arrays and isinstance(value, np.ndarray):
+            raise TypeError(
+                f"{self!r} takes a tensor, but would get a {value.dtype} {value.shape} array; "
+                "start the list with V.Decode(), or put v2.ToImage() before the transform"
+            )
         with OwnGenerator(torch.Generator().manual_seed(seed)):
             return self._function(_as_pil(value) if self.pil else value)
+
+
+def _ignores_arrays(transform: Any) -> bool:
+    """Whether the first to get the value is one of torchvision's, and no conversion."""
+    parts = getattr(transform, "transforms", None)
+    if isinstance(transform, torch.nn.Sequential):
+        parts = list(transform)
+    if isinstance(parts, list | tuple) and parts:
+        return _ignores_arrays(parts[0])
+    name = next(torchvision_names(transform), None)
+    return name not in (None, "ToImage", "ToTensor", "ToPILImage", "Lambda")
 
 
 def _as_pil(image: Any) -> Any:

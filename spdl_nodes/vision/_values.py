@@ -25,16 +25,19 @@ class Normalize(ImageOperation):
     Args:
         mean: One number, or one for each channel.
         std: Likewise; none may be zero.
+        inplace: Has no effect.
     """
 
     mean: float | Sequence[float]
     std: float | Sequence[float]
+    inplace: bool = False
 
     def __post_init__(self) -> None:
         std = check_numbers("std", self.std, (1, 3, 4))
         if 0 in std:
             raise ValueError(f"std must not hold a zero, but is {self.std!r}")
         self._store(mean=check_numbers("mean", self.mean, (1, 3, 4)), std=std)
+        self._store(inplace=check_flag("inplace", self.inplace))
 
     def _extend(self, fusion: Fusion) -> Fusion:
         if fusion.floats_from == "Normalize":

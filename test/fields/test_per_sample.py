@@ -9,7 +9,7 @@ import pytest
 import torch
 from field_samples import WriteId, as_tensor, column, fail_on, picture, pictures, png
 from graphs import check, indexed, notes, stream
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
@@ -271,3 +271,75 @@ def test_a_mask_that_would_lose_its_image_is_refused(lists, error, text):
     samples = indexed([{"image": picture(0), "mask": picture(0)[..., 0], "label": 0}]).batch(1)
     with pytest.raises(error, match=text):
         next(samples.fields(**{"image": [WHOLE], "mask": [V.Mask()], **lists}))
+
+
+class Halve(sn.FieldOperation):
+    allocates = False
+
+    def __init__(self, *other_fields):
+        self.other_fields = other_fields
+
+    def declare(self, given):
+        return sn.SampleSpec((3, 6, 8), given.dtype)
+
+    def apply(self, batch, out, rows):
+        rows.fields.update({name: value[..., ::2, ::2] for name, value in rows.fields.items()})
+        return batch[..., ::2, ::2]
+
+
+def with_mask(step):
+    samples = indexed([{"image": picture(0), "mask": picture(0)[..., 0]}]).batch(1)
+    return next(samples.fields(image=[WHOLE, step], mask=[V.Mask()]))
+
+
+@pytest.mark.parametrize(
+    ("step", "text"),
+    [
+        (V.PerSample(v2.functional.horizontal_flip), "horizontal_flip from torchvision"),
+        (V.PerSample(v1.Compose([v1.Lambda(v1.functional.hflip)])), "hflip"),
+        (V.PerSample(partial(v2.functional.rotate, angle=9)), "rotate"),
+        (V.PerSample(ImageOps.mirror, pil=True), "mirror from PIL"),
+        (V.PerSample(lambda image: v1.functional.vflip(image)), "vflip"),
+        (V.PerSample(v2.RandAugment()), r"use V\.RandAugment"),
+        (V.PerSample(v2.AutoAugment()), "use the crops, flips"),
+        (v2.functional.vertical_flip, "vertical_flip"),
+        (Halve(), r"from \(12, 16\) to \(6, 8\)"),
+        (lambda images: images[..., 1:], "changed the image's size"),
+    ],
+)
+def test_functions_and_batch_steps_cannot_leave_a_mask_behind(step, text):
+    with pytest.raises(ValueError, match=text):
+        with_mask(step)
+
+
+def test_steps_that_keep_a_mask_on_its_image_are_accepted():
+    batch = with_mask(Halve("mask"))
+    assert torch.equal(batch["image"][:, 0].long(), batch["mask"])
+    batch = with_mask(lambda images: images.permute(0, 2, 3, 1))
+    assert torch.equal(batch["image"][..., 0].long(), batch["mask"])
+    blur = V.PerSample(lambda x: v2.functional.resize(v2.functional.resize(x, 6), (12, 16)))
+    assert with_mask(blur)["image"].shape == (1, 3, 12, 16)
+
+
+def test_an_array_of_pixels_is_an_image():
+    flip, image = V.PerSample(v2.RandomHorizontalFlip(1)), as_tensor(picture(0))
+    assert torch.equal(run(SAME, [flip])[0], image.flip(-1))
+    for step, expected in ((flip, image.flip(-1)), (torch.bitwise_not, ~image)):
+        first, second = next(indexed(SAME).batch(1).fields(image=[V.Views([step], [])]))["image"]
+        assert torch.equal(first[0], expected) and torch.equal(second[0], image)
+
+
+@pytest.mark.parametrize("array", [picture(0)[..., 0], picture(0) / 255])
+def test_torchvision_is_not_handed_an_array_that_it_would_ignore(array):
+    flip = v2.RandomHorizontalFlip(1)
+    with pytest.raises(TypeError, match="ToImage"):
+        run([{"image": array}], [V.PerSample(v2.Compose([flip]))])
+    flipped = run([{"image": array}], [V.PerSample(v2.Compose([v2.ToImage(), flip]))])
+    assert torch.equal(flipped[0], as_tensor(np.atleast_3d(array)).flip(-1))
+
+
+def test_normalize_takes_inplace_and_explains_floats():
+    expected = v2.Normalize([0.5], [0.25], inplace=True)(as_tensor(picture(0)) / 255)
+    assert torch.equal(run(SAME, [V.Normalize([0.5], [0.25], inplace=True)])[0], expected)
+    with pytest.raises(TypeError, match=r"move V\.Normalize before"):
+        run(SAME, [V.PerSample(v2.ToDtype(torch.float32, scale=True)), V.Normalize(0.5, 0.25)])
