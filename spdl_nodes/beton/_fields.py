@@ -10,9 +10,11 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from spdl_nodes.beton._lossless import as_file
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import File, FormatError
 from spdl_nodes.io._buffers import as_bytes
+from spdl_nodes.io._image_inputs import is_pil_image
 from spdl_nodes.io._marked import JsonArray, JsonObject
 
 #: The 1,024 bytes of a file's header that describe one field.
@@ -144,7 +146,7 @@ class FloatField(BuiltInField):
 
 
 class BytesField(BuiltInField):
-    """Bytes of any length, from a buffer, a uint8 array or a `File`."""
+    """Bytes of any length, from a buffer, a uint8 array, a `File` or a PIL image, losslessly."""
 
     _type_id = 3
 
@@ -155,6 +157,8 @@ class BytesField(BuiltInField):
     def _prepare(self, value: Any, number: int) -> Prepared:
         if isinstance(value, os.PathLike) and not isinstance(value, File):
             value = File(value)
+        elif is_pil_image(value):
+            value = as_file(value)
         if not str(getattr(value, "dtype", "uint8")).endswith("uint8"):
             raise TypeError(f"expected bytes or a uint8 array, got one of {value.dtype}")
         blob = value if type(value) is bytes else bytes(as_bytes(value))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdl_nodes.beton._fields import BuiltInField, Prepared, ReadBlob
+from spdl_nodes.beton._lossless import lost_as_rgb
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.seeds import make_key
 from spdl_nodes.io import FormatError
@@ -30,6 +31,8 @@ class RGBImageField(BuiltInField):
     """
 
     _type_id = 2
+    #: What it must not lose, since the user has not asked for RGB.
+    _keeps: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -65,6 +68,11 @@ class RGBImageField(BuiltInField):
         from spdl_nodes.beton._images import Picture
 
         picture = Picture(value)
+        if self._keeps and (lost := lost_as_rgb(picture.source)) in self._keeps:
+            raise ValueError(
+                f"the image has {lost}, which the RGBImageField chosen for the first sample would "
+                "lose; in fields=, pass a BytesField to keep them, or an RGBImageField to convert"
+            )
         height, width = size = self._fitted(picture.size)
         if max(size) > _MAX_SIDE:
             raise ValueError(

@@ -30,7 +30,9 @@ class Picture:
     def __init__(self, value: Any) -> None:
         data = _encoded(value)
         self.is_jpeg = data is not None and data.startswith(b"\xff\xd8")
-        self._value: Any = value if data is None else data
+        #: What it was given, or that file's bytes.
+        self.source: Any = value if data is None else data
+        self._value: Any = self.source
         size = _plain_jpeg_size(data) if data is not None and self.is_jpeg else None
         self._keepable = size is not None
         if size is None:

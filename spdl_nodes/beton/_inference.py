@@ -10,12 +10,14 @@ import torch
 from spdl_nodes.beton._array_fields import NDArrayField, TorchTensorField
 from spdl_nodes.beton._fields import BytesField, Field, FloatField, IntField, JSONField
 from spdl_nodes.beton._image_field import RGBImageField
+from spdl_nodes.beton._lossless import DEPTH, INDICES, lost_as_rgb
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import File
 from spdl_nodes.io._image import is_image
 from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.io._marked import is_marked_image
 
+_PICTURE_NAMES = ("image", "img")
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n")
 
 
@@ -28,7 +30,15 @@ def infer_fields(sample: Any) -> dict[str, Field]:
         named = dict(zip(getattr(sample, "_fields", usual), sample, strict=True))
     else:
         raise not_a_sample(sample)
-    return {name: _field_for(str(name), value) for name, value in named.items()}
+    fields = {name: _field_for(str(name), value) for name, value in named.items()}
+    images = {name: each for name, each in fields.items() if isinstance(each, RGBImageField)}
+    for name, field in images.items():
+        # A picture's palette only stands for its colours. Any other may hold a mask's ids.
+        is_picture = name in _PICTURE_NAMES or (len(images) == 1 and f".{name}" in EXTENSIONS)
+        field._keeps = (DEPTH,) if is_picture else (DEPTH, INDICES)
+        if lost_as_rgb(named[name]) in field._keeps:
+            fields[name] = BytesField()
+    return fields
 
 
 def not_a_sample(sample: Any) -> TypeError:

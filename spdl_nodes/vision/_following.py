@@ -156,6 +156,12 @@ class _MaskDecoder(_Follower):
             ids = read_mask(own, self._pipeline.exif, self._pipeline.max_pixels)
             if ids.ndim == 3 and len(ids) == 1:
                 ids = ids[0]
+            if (
+                ids.ndim == 3
+                and ids.shape[:2] == size != ids.shape[1:]
+                and ids.shape[2] in (1, 3, 4)
+            ):
+                ids = _grey(ids)
             if ids.shape[-2:] != size:
                 raise FormatError(
                     f"its shape is {ids.shape}, but the image's (height, width) is {size}; a mask "
@@ -184,6 +190,15 @@ class _MaskDecoder(_Follower):
             if limits.min <= low and high <= limits.max:
                 return ids.astype(limits.dtype, copy=False)
         raise FormatError(f"its ids, from {low} to {high}, need over 32 bits; renumber them")
+
+
+def _grey(pixels: NDArray[Any]) -> NDArray[Any]:
+    if (pixels[:, :, :3] != pixels[:, :, :1]).any():
+        raise FormatError(
+            "its pixels are colours, not ids; turn them into ids in a .map(). An RGBImageField "
+            "makes colours of a palette, so write a .beton's masks to a BytesField"
+        )
+    return np.ascontiguousarray(pixels[:, :, 0])
 
 
 class _BoxDecoder(_Follower):
