@@ -26,7 +26,7 @@ demo:
 
 test:
 	@$(SETUP) test
-	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive $(RUN) pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-3.14:
 	@$(SETUP) test
@@ -41,6 +41,7 @@ lint:
 bench:
 	@$(SETUP) bench
 	$(RUN) benchmarks
+	$(RUN) benchmarks.drop_in
 	$(RUN) benchmarks.parsers
 	$(RUN) benchmarks.ranks
 

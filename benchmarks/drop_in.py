@@ -1,6 +1,16 @@
-"""Jobs in which only the DataLoader's import changes."""
+"""Jobs in which only the DataLoader's import changes.
 
-from benchmarks.job import Job
+`python -m benchmarks.drop_in` compares the two without workers. They differ by less there than two
+processes do, so they take short turns in one.
+"""
+
+from statistics import median
+from time import perf_counter
+
+from benchmarks.job import Job, load_job
+
+INLINE_JOBS = ("drop_in_tiny", "drop_in_short", "drop_in_python")
+TURN_SECONDS, JOB_SECONDS = 0.02, 15
 
 
 def add_loaders(job: Job, make_dataset, threads: bool = True, **arguments) -> None:
@@ -34,12 +44,35 @@ def labelled_rows(count: int):
     return torch.utils.data.TensorDataset(torch.rand(count, 8), torch.arange(count))
 
 
-def rows_job(title: str, items: int, workers: list[int]) -> Job:
+def rows_job(title: str, items: int) -> Job:
     return Job(
         title=title,
         items=items,
         count=lambda batch: len(batch[0]),
         describe=lambda batch: f"{batch[0].dtype} {tuple(batch[0].shape)}",
         expected="torch.float32 (32, 8)",
-        workers=workers,
+        workers=[2],
     )
+
+
+def seconds_an_epoch(epochs) -> float:
+    started, count = perf_counter(), 0
+    while (seconds := perf_counter() - started) < TURN_SECONDS:
+        count += 1
+        for _ in epochs():
+            pass
+    return seconds / count
+
+
+def main() -> None:
+    for name in INLINE_JOBS:
+        loaders = load_job(name).loaders
+        ours, stock = (loaders[each].build(None, 0) for each in ("spdl_nodes", "dataloader"))
+        ratios, deadline = [], perf_counter() + JOB_SECONDS
+        while perf_counter() < deadline:
+            ratios.append(seconds_an_epoch(stock) / seconds_an_epoch(ours))
+        print(f"{name}: {median(ratios):.2f}x torch's speed, the median of {len(ratios)} turns")
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,7 @@
 
 from benchmarks.drop_in import add_loaders, rows_job
 
-job = rows_job("About 0.3 ms of pure Python a sample, in batches of 32", 2048, [0, 2])
+job = rows_job("About 0.3 ms of pure Python a sample, in batches of 32", 2048)
 
 
 class Sums:
