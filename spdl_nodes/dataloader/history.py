@@ -49,7 +49,7 @@ class Setup:
         if self.sampling is not None:
             self.sampling.set_epoch(epoch)
         if has_method(self._dataset, "set_epoch"):
-            self._dataset.set_epoch(epoch)
+            self._dataset.set_epoch(epoch)  # type: ignore[attr-defined]
 
     def batches(self) -> int | None:
         try:

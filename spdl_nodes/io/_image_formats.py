@@ -52,7 +52,11 @@ def _take(data: memoryview, start: int, size: int) -> memoryview:
 
 def png_size(start: memoryview) -> tuple[int, int] | None:
     """Return the (height, width) in a file's first `PNG_SIZE_BYTES`, or None if it is no PNG."""
-    if detect_format(start) != "PNG" or len(start) < PNG_SIZE_BYTES or bytes(start[12:16]) != b"IHDR":
+    if (
+        detect_format(start) != "PNG"
+        or len(start) < PNG_SIZE_BYTES
+        or bytes(start[12:16]) != b"IHDR"
+    ):
         return None
     width, height = struct.unpack_from(">II", start, 16)
     return (height, width) if 0 < width < 2**31 and 0 < height < 2**31 else None

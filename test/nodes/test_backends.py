@@ -216,7 +216,7 @@ def test_any_executor_gives_the_same_items_and_stays_open(make):
 def test_a_priority_executor_serves_later_stages_first():
     order, release = [], threading.Event()
     with sn.PriorityExecutor(1) as pool:
-        pool.submit(release.wait, 30)
+        eventually(pool.submit(release.wait, 30).running)
         early = indexed(["early"]).map(order.append, backend=pool)
         late = indexed(["late"]).map(str).map(order.append, backend=pool)
         graphs = []

@@ -118,8 +118,9 @@ def test_prepare_wants_the_accelerator_first():
 @all_data
 def test_the_trainer_resumes_exactly(data, tmp_path):
     options = {"max_steps": 7, "gradient_accumulation_steps": 2, "dropout": 0.5}
+    before = set(our_threads())
     assert_exact(*trainer_resumes(data, tmp_path, **options))
-    eventually(lambda: not our_threads())
+    eventually(lambda: set(our_threads()) <= before)
 
 
 def test_the_trainer_resumes_from_the_ends_of_epochs(tmp_path):
