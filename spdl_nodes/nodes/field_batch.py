@@ -13,6 +13,7 @@ import torch
 from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeds import Hashes, hashes
+from spdl_nodes.nodes.field_checks import check_channels_first
 from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
 
 #: A field's name, then the number of each branch taken.
@@ -166,6 +167,7 @@ class CallableStep:
     function: Callable[[Any], Any]
 
     def __call__(self, value: Any, batch: Finishing) -> Any:
+        check_channels_first(self.function, value)
         return self.function(value)
 
 

@@ -95,3 +95,14 @@ def check_batch_callable(name: str, step: Any) -> None:
             f"in field {name!r}, the batch is a tensor already; V.Normalize(mean, std) does the "
             "work of torchvision's ToTensor and Normalize"
         )
+
+
+def check_channels_first(step: Any, batch: Any) -> None:
+    """torchvision would take a stack of `(H, W, 3)` arrays for images that are 3 pixels wide."""
+    is_bytes = isinstance(batch, torch.Tensor) and batch.dtype == torch.uint8 and batch.ndim == 4
+    is_last = is_bytes and batch.shape[3] == 3 and batch.shape[1] > 4
+    if is_last and (name := next(torchvision_names(step), None)):
+        raise TypeError(
+            f"torchvision's {name} takes (N, C, H, W), but would get {tuple(batch.shape)}; start "
+            "the field's list with V.Decode()"
+        )

@@ -343,3 +343,10 @@ def test_normalize_takes_inplace_and_explains_floats():
     assert torch.equal(run(SAME, [V.Normalize([0.5], [0.25], inplace=True)])[0], expected)
     with pytest.raises(TypeError, match=r"move V\.Normalize before"):
         run(SAME, [V.PerSample(v2.ToDtype(torch.float32, scale=True)), V.Normalize(0.5, 0.25)])
+
+
+def test_torchvision_on_the_batch_refuses_arrays_with_their_channels_last():
+    images = sn.source([{"image": np.zeros((8, 9, 3), np.uint8)}]).batch(1)
+    with pytest.raises(TypeError, match=r"CenterCrop takes \(N, C, H, W\).*V\.Decode"):
+        next(images.fields(image=[v2.CenterCrop(2)]))
+    assert next(images.fields(image=[V.Decode(), v2.CenterCrop(2)]))["image"].shape == (1, 3, 2, 2)
