@@ -20,8 +20,8 @@ SOURCES = (
 QUALITY = 96
 
 
-def write_photos(root: Path, count: int = COUNT) -> None:
-    """Write `count` different crops of about 500x375, in one class folder a photograph."""
+def write_photos(root: Path, count: int | None = None) -> None:
+    """Write `count`, or `COUNT`, crops of about 500x375, in one class folder a photograph."""
     from PIL import Image
 
     package = find_spec("skimage")
@@ -30,7 +30,7 @@ def write_photos(root: Path, count: int = COUNT) -> None:
     folder = Path(package.origin).parent / "data"
     photos = [Image.open(folder / name).convert("RGB") for name in SOURCES]
     rng = random.Random(0)
-    for index in range(count):
+    for index in range(count or COUNT):
         label = index % len(photos)
         photo = photos[label]
         size = rng.randint(480, 520), rng.randint(360, 390)

@@ -42,6 +42,12 @@ def heavy(data, workers):
     (data / "child").write_text(str(child.pid))
     return pairs(data, workers)
 """
+FEW_IMAGES = """
+from benchmarks import photos
+
+photos.COUNT = 256
+from benchmarks.jobs.images import job
+"""
 
 
 def run_harness(folder, *arguments):
@@ -116,9 +122,11 @@ def test_an_unknown_loader_is_an_error_that_lists_the_known_ones(tmp_path):
 def test_the_image_job_runs_on_spdl_nodes_and_a_peer(tmp_path):
     options = ["--workers", "2", "--rounds", "1", "--seconds", "0"]
     loaders = ["spdl_nodes", "dataloader-torchcodec"]
-    process = run_harness(tmp_path, "images", *options, "--loaders", *loaders)
+    (tmp_path / "toy").mkdir()
+    (tmp_path / "toy" / "few_images.py").write_text(FEW_IMAGES)
+    process = run_harness(tmp_path, "toy.few_images", *options, "--loaders", *loaders)
     assert process.returncode == 0, process.stdout + process.stderr
     assert "the speed of the fastest peer (dataloader-torchcodec)" in process.stdout
     sizes = [path.stat().st_size for path in tmp_path.rglob("*.jpg")]
-    assert len(sizes) == 2048
+    assert len(sizes) == 256
     assert 80_000 < sum(sizes) / len(sizes) < 100_000

@@ -135,6 +135,8 @@ TRAINER = """
                 ctypes.PyDLL(None).sleep(600)  # With the GIL.
             return os.getpid()
 
+    import signal
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     loaders = [sn.DataLoader(Stuck(), None, num_workers=2) for _ in range(2)]
     loops = [iter(loader) for loader in loaders]
     try:

@@ -71,7 +71,8 @@ def test_the_portable_path_gives_the_same_bytes():
 
 @pytest.mark.timeout(600)
 def test_without_libjpeg_the_package_works_and_says_so_once(tmp_path):
-    shutil.copy(ROOT / "setup.py", tmp_path)
+    # The optimiser takes most of a build's time, and must change no byte.
+    (tmp_path / "setup.py").write_text((ROOT / "setup.py").read_text().replace('"-O3"', '"-O0"'))
     shutil.copytree(ROOT / "csrc", tmp_path / "csrc")
     shutil.copytree(
         Path(sn.__file__).parent,

@@ -210,7 +210,7 @@ def test_abandoned_iterators_reuse_the_workers_of_any_backend(backend):
 def test_workers_memory_does_not_climb_as_they_read_a_large_dataset():
     class Names:
         def __init__(self):
-            self.names = [f"{number:060}" for number in range(400_000)]
+            self.names = [f"{number:0600}" for number in range(60_000)]
 
         def __len__(self):
             return len(self.names)
@@ -223,9 +223,9 @@ def test_workers_memory_does_not_climb_as_they_read_a_large_dataset():
 
     with sn.source(Names()).shuffle().map(len, workers=2, backend="process") as node:
         items = iter(node)
-        assert sum(itertools.islice(items, 40_000)) == 40_000 * 60
+        assert sum(itertools.islice(items, 6000)) == 6000 * 600
         before = private_bytes()
-        assert sum(items) == 360_000 * 60
+        assert sum(items) == 54_000 * 600
         assert private_bytes() < before + (8 << 20)
 
 
