@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from spdl_nodes.adapters.extras import require
+from spdl_nodes.io._extras import require
 
 require("accelerate", extra="hf")
 

@@ -3,7 +3,7 @@
 import sys
 from typing import TYPE_CHECKING
 
-from spdl_nodes.adapters.extras import require
+from spdl_nodes.io._extras import require
 
 if TYPE_CHECKING:
     import lightning.pytorch as pl

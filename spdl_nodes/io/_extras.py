@@ -1,0 +1,18 @@
+"""Importing an optional dependency."""
+
+from importlib import import_module
+from types import ModuleType
+
+
+def require(module: str, extra: str, needed_by: str | None = None) -> ModuleType:
+    """Import `module`, or raise an error that names the extra which installs it."""
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] != package:
+            raise
+        needed_by = needed_by or f"spdl_nodes.{extra}"
+        raise ModuleNotFoundError(
+            f"{needed_by} needs {package}: pip install 'spdl_nodes[{extra}]'", name=package
+        ) from None
