@@ -1,0 +1,35 @@
+// The Y'CbCr to R'G'B' arithmetic of BT.601, BT.709 and BT.2020, for the CPU and the GPU alike.
+#pragma once
+
+namespace spdl_nodes {
+
+// In the order of `MATRICES` in spdl_nodes/io/_nv12.py.
+enum class Matrix { kBt601, kBt709, kBt2020 };
+
+// With y = luma * (Y - black), u = Cb - neutral and v = Cr - neutral, in levels from 0 to 255:
+//   R = y + red_v * v;  G = y + green_u * u + green_v * v;  B = y + blue_u * u.
+struct YuvToRgb {
+  float black, neutral, luma, red_v, green_u, green_v, blue_u;
+};
+
+// For samples of `bits` bits, each stored `shift` bits up in its word (P010 has 10 and 6).
+constexpr YuvToRgb yuv_to_rgb(Matrix matrix, bool full_range, int bits = 8, int shift = 0) {
+  const double red = matrix == Matrix::kBt601 ? 0.299 : matrix == Matrix::kBt709 ? 0.2126 : 0.2627;
+  const double blue = matrix == Matrix::kBt601 ? 0.114 : matrix == Matrix::kBt709 ? 0.0722 : 0.0593;
+  const double green = 1 - red - blue;
+  const double level = 1 << (bits - 8 + shift), top = ((1 << bits) - 1) << shift;
+  const double luma = 255 / (full_range ? top : 219 * level);
+  const double chroma = 255 / (full_range ? top : 224 * level);
+  const double red_v = 2 * (1 - red) * chroma, blue_u = 2 * (1 - blue) * chroma;
+  return {
+      .black = static_cast<float>(full_range ? 0 : 16 * level),
+      .neutral = static_cast<float>(128 * level),
+      .luma = static_cast<float>(luma),
+      .red_v = static_cast<float>(red_v),
+      .green_u = static_cast<float>(-blue_u * blue / green),
+      .green_v = static_cast<float>(-red_v * red / green),
+      .blue_u = static_cast<float>(blue_u),
+  };
+}
+
+}  // namespace spdl_nodes
