@@ -1,10 +1,12 @@
 """Builds the native modules. They use no torch symbol, so one build serves every torch.
 
-SPDL_NODES_LIBJPEG=0 builds without libjpeg-turbo. SPDL_NODES_WERROR=1 makes warnings errors.
+SPDL_NODES_LIBJPEG=0 builds without libjpeg-turbo, and SPDL_NODES_CUDA=0 without the CUDA kernel.
+SPDL_NODES_WERROR=1 makes errors of warnings, and of an nvcc that cannot build the kernel.
 """
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,9 +14,13 @@ import tempfile
 from pathlib import Path
 
 from setuptools import Extension, setup
+from setuptools.errors import CompileError
 from torch.utils.cpp_extension import BuildExtension
 
 IMAGE_SOURCES = Path("csrc/image")
+CUDA_SOURCES = Path("csrc/cuda")
+CUDA_MODULE = "spdl_nodes.io._native_cuda"
+STRICT = os.environ.get("SPDL_NODES_WERROR") == "1"
 NEEDS_LIBJPEG = {"jpeg.cpp", "jpeg_huffman.cpp"}
 
 LIBJPEG_PROBE = """
@@ -44,18 +50,22 @@ def compiler_flags() -> list[str]:
     # Fused multiply-adds would make resize weights and random crops differ between machines.
     flags = ["-std=c++20", "-O3", "-g1", "-ffp-contract=off", "-fvisibility=hidden"]
     flags += ["-Wall", "-Wextra"]
-    if os.environ.get("SPDL_NODES_WERROR") == "1":
+    if STRICT:
         flags.append("-Werror")
     return flags
 
 
-def plain_extension(name: str) -> Extension:
+def headers(folder: Path) -> list[str]:
+    return [str(path) for path in sorted([*folder.glob("*.h"), *folder.parent.glob("*.h")])]
+
+
+def plain_extension(folder: Path) -> Extension:
     """Describe the module of a folder in csrc that needs no library."""
-    folder = Path("csrc", name)
+    name = "nv12" if folder == CUDA_SOURCES else folder.name  # The kernel's twin for the CPU.
     return Extension(
         f"spdl_nodes.io._native_{name}",
         sources=[str(path) for path in sorted(folder.glob("*.cpp"))],
-        depends=[str(path) for path in sorted([*folder.glob("*.h"), *folder.parent.glob("*.h")])],
+        depends=headers(folder),
         extra_compile_args=compiler_flags(),
         language="c++",
     )
@@ -72,13 +82,45 @@ def image_extension() -> Extension:
             for path in sorted(IMAGE_SOURCES.glob("*.cpp"))
             if libjpeg or path.name not in NEEDS_LIBJPEG
         ],
-        depends=[str(path) for path in sorted(IMAGE_SOURCES.glob("*.h"))],
+        depends=headers(IMAGE_SOURCES),
         define_macros=[("SPDL_NODES_LIBJPEG", "1")] if libjpeg else [],
         libraries=["jpeg"] if libjpeg else [],
         # This changes no result, and lets loops that compare floats be vectorised.
         extra_compile_args=[*compiler_flags(), "-fno-trapping-math"],
         language="c++",
     )
+
+
+def find_nvcc() -> str | None:
+    if os.environ.get("SPDL_NODES_CUDA") == "0" or sys.platform != "linux":
+        return None
+    named = [Path(home, "bin", "nvcc") for home in [os.environ.get("CUDA_HOME")] if home]
+    return next(filter(None, map(shutil.which, [*named, "nvcc", "/usr/local/cuda/bin/nvcc"])), None)
+
+
+def nvcc_command(nvcc: str, target: Path) -> list[str]:
+    """Compile and link in one call. torch would refuse an nvcc that is not of its own release."""
+    host = ["-fPIC", "-fvisibility=hidden", "-Wall", "-Wextra", *(["-Werror"] if STRICT else [])]
+    return [
+        *(nvcc, "-shared", "-std=c++20", "-O2", "--threads=2", "-Xcompiler", ",".join(host)),
+        *(["-Werror=all-warnings"] if STRICT else []),
+        "--fmad=false",  # So that the GPU gives the CPU's pixels, bit for bit.
+        "-gencode=arch=compute_80,code=sm_80",
+        "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+        *("-cudart=static", "-Xlinker", "--exclude-libs,ALL"),
+        # nvcc looks only in lib64, but its pip and conda packages use lib.
+        f"-L{Path(nvcc).resolve().parent.parent / 'lib'}",
+        *(f"-I{sysconfig.get_path(name)}" for name in ("include", "platinclude")),
+        *(str(CUDA_SOURCES / "on_gpu.cu"), "-o", str(target)),
+    ]
+
+
+def all_extensions() -> list[Extension]:
+    folders = {path.parent for path in Path("csrc").glob("*/*.cpp")} - {IMAGE_SOURCES}
+    extensions = [image_extension(), *map(plain_extension, sorted(folders))]
+    if CUDA_SOURCES in folders and find_nvcc():
+        extensions.append(Extension(CUDA_MODULE, sources=[], optional=not STRICT))
+    return extensions
 
 
 class Build(BuildExtension):
@@ -88,6 +130,23 @@ class Build(BuildExtension):
         # since the last build. ninja still compiles just what has changed.
         self.force = True
 
+    def build_extension(self, extension: Extension) -> None:
+        if extension.name != CUDA_MODULE:
+            super().build_extension(extension)
+            return
+        target = Path(self.get_ext_fullpath(CUDA_MODULE))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        for stale in target, Path("spdl_nodes/io", target.name):
+            stale.unlink(missing_ok=True)
+        try:
+            subprocess.run(nvcc_command(str(find_nvcc()), target), check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            # setuptools goes on with a warning, if the extension is optional.
+            raise CompileError(
+                f"{find_nvcc()} cannot build the CUDA kernel, which needs CUDA 12 or later and a "
+                "host compiler that it supports. SPDL_NODES_CUDA=0 builds without the kernel."
+            ) from error
 
-extensions = [image_extension(), plain_extension("formats"), plain_extension("ranges")]
-setup(ext_modules=extensions, cmdclass={"build_ext": Build})
+
+if __name__ == "__main__":
+    setup(ext_modules=all_extensions(), cmdclass={"build_ext": Build})

@@ -1,7 +1,7 @@
-"""Decoding one whole image."""
+"""Decoding whole images."""
 
 import os
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,30 @@ if TYPE_CHECKING:
     import torch
 
 
+@overload
+def decode_image(
+    buf: list[Any],
+    mode: Literal["RGB", "L", "RGBA"] = "RGB",
+    exif: bool = False,
+    *,
+    allow_truncated: bool = False,
+    max_pixels: int = MAX_PIXELS,
+    device: "torch.device | str | int" = "cpu",
+) -> "list[torch.Tensor]": ...
+
+
+@overload
+def decode_image(
+    buf: object,
+    mode: Literal["RGB", "L", "RGBA"] = "RGB",
+    exif: bool = False,
+    *,
+    allow_truncated: bool = False,
+    max_pixels: int = MAX_PIXELS,
+    device: "torch.device | str | int" = "cpu",
+) -> "torch.Tensor": ...
+
+
 def decode_image(
     buf: Any,
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
@@ -23,7 +47,8 @@ def decode_image(
     *,
     allow_truncated: bool = False,
     max_pixels: int = MAX_PIXELS,
-) -> "torch.Tensor":
+    device: "torch.device | str | int" = "cpu",
+) -> "torch.Tensor | list[torch.Tensor]":
     """Decode an image to a uint8 `(C, H, W)` tensor, in channels-last memory.
 
     The format is told by content. The pixels are those of Pillow's `convert(mode)`, except that
@@ -33,11 +58,14 @@ def decode_image(
         tensor([[[  0, 255]]], dtype=torch.uint8)
 
     Args:
-        buf: The encoded image in any buffer or 1-D uint8 tensor, or a path or `File`.
+        buf: The encoded image in any buffer or 1-D uint8 tensor, or a path or `File`. A list
+            of them gives a list of images, which a GPU decodes together.
         mode: `"RGB"`, `"L"` (grey) or `"RGBA"`.
         exif: Turn the image upright by its EXIF orientation.
         allow_truncated: Decode as much of a cut-off JPEG as there is.
         max_pixels: Refuse a larger image before decoding it.
+        device: On a CUDA GPU, nvJPEG decodes ordinary JPEGs, to slightly different pixels and in
+            its own memory layout. Any other image is decoded on the CPU and copied there.
 
     Raises:
         FormatError: The image is damaged, cut off, too large or in an unknown format.
@@ -48,7 +76,15 @@ def decode_image(
     pipeline = ImagePipeline.decoding(
         mode, exif=exif, allow_truncated=allow_truncated, max_pixels=max_pixels
     )
-    return torch.from_numpy(pipeline.decode(buf)).permute(2, 0, 1)
+    values = buf if isinstance(buf, list) else [buf]
+    if str(device).partition(":")[0] == "cpu":
+        images = [torch.from_numpy(pipeline.decode(value)).permute(2, 0, 1) for value in values]
+    else:
+        from spdl_nodes.io._gpu import find_gpu
+        from spdl_nodes.io._image_gpu import decode_on_gpu
+
+        images = decode_on_gpu(values, pipeline, find_gpu(device, "decode_image on a GPU"))
+    return images if isinstance(buf, list) else images[0]
 
 
 def decode_pixels(value: Any) -> NDArray[np.uint8]:

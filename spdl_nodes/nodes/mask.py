@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.io._upload import move_tensor
 
 if TYPE_CHECKING:
     from spdl_nodes.nodes.operation import Operation
@@ -44,4 +45,4 @@ def _as_mark(valid: Any, device: torch.device | None) -> Any:
         return valid
     if isinstance(valid[0], list):  # Batches of batches may differ in size.
         return [_as_mark(member, device) for member in valid]
-    return torch.tensor(valid, device=device or "cpu")
+    return move_tensor(torch.tensor(valid, device="cpu"), device or torch.device("cpu"))

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from spdl_nodes.io._gpu import as_device
+from spdl_nodes.io._upload import move_tensor
 from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
 
 
@@ -24,7 +26,7 @@ class ToDevice(FieldOperation):
     _device: torch.device
 
     def __init__(self, device: torch.device | str | int) -> None:
-        self._device = torch.device(device)
+        self._device = as_device(device)
 
     def __repr__(self) -> str:
         return f"ToDevice({str(self._device)!r})"
@@ -33,8 +35,7 @@ class ToDevice(FieldOperation):
         return SampleSpec(given.shape, given.dtype, self._device)
 
     def apply(self, batch: torch.Tensor, out: None, rows: Rows) -> torch.Tensor:
-        # Only from pinned memory does torch keep the source alive until the copy is done.
-        return batch.to(self._device, non_blocking=batch.is_cpu and batch.is_pinned())
+        return move_tensor(batch, self._device)
 
 
 class _Pointwise(FieldOperation):

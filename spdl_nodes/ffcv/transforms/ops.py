@@ -11,6 +11,7 @@ from spdl_nodes.ffcv.pipeline._built_in import (
     torch_dtype,
 )
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, Operation, State
+from spdl_nodes.io._upload import move_tensor
 
 
 class ToTensor(Operation):
@@ -42,9 +43,7 @@ class ToDevice(Operation):
 
     def generate_code(self) -> Code:
         def move(batch: torch.Tensor, _: None) -> torch.Tensor:
-            # Only from pinned memory does torch keep the source alive until the copy is done.
-            may_return = self.non_blocking and batch.is_cpu and batch.is_pinned()
-            return batch.to(self.device, non_blocking=may_return)
+            return move_tensor(batch, self.device) if self.non_blocking else batch.to(self.device)
 
         return move
 

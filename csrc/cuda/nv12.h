@@ -1,0 +1,181 @@
+// NV12 to RGB, with a crop and a resize. The GPU and the CPU run this body over the same grid.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+
+#include "../yuv_matrix.h"
+
+#ifdef __CUDACC__
+#define SPDL_NODES_ANYWHERE __host__ __device__ __forceinline__
+#else
+#define SPDL_NODES_ANYWHERE inline
+#endif
+
+namespace spdl_nodes::nv12 {
+
+constexpr int kBlockWidth = 32, kBlockHeight = 8, kBlockThreads = kBlockWidth * kBlockHeight;
+// Without a resize a thread makes this many pixels, which fill whole 32-bit words.
+constexpr int kRun = 4;
+
+// Strides are in bytes. The output's may be negative, which turns, flips and swaps channels.
+struct Job {
+  const uint8_t *luma, *chroma;
+  int64_t frame_stride, pitch;
+  int bits;  // Above 8, a sample is the top of a 16-bit word.
+  int top, left, crop_height, crop_width;
+  uint8_t* out;
+  int64_t out_frame, out_channel, out_row, out_column;
+  int frames, height, width;
+  YuvToRgb color;
+};
+
+SPDL_NODES_ANYWHERE bool resizes(const Job& job) {
+  return job.height != job.crop_height || job.width != job.crop_width;
+}
+
+SPDL_NODES_ANYWHERE int blocks_across(const Job& job) {
+  const int pixels = kBlockWidth * (resizes(job) ? 1 : kRun);
+  return (job.width + pixels - 1) / pixels;
+}
+
+SPDL_NODES_ANYWHERE int blocks_down(const Job& job) {
+  return (job.height + kBlockHeight - 1) / kBlockHeight;
+}
+
+// The grid has one dimension, because the others end at 65,535.
+inline int64_t block_count(const Job& job) {
+  return int64_t{job.frames} * blocks_down(job) * blocks_across(job);
+}
+
+struct Yuv {
+  float y, u, v;
+};
+
+template <typename Sample>
+struct Row {
+  const Sample *luma, *chroma;
+
+  SPDL_NODES_ANYWHERE Row(const Job& job, int frame, int y) {
+    const int64_t start = frame * job.frame_stride;
+    luma = reinterpret_cast<const Sample*>(job.luma + start + y * job.pitch);
+    chroma = reinterpret_cast<const Sample*>(job.chroma + start + (y >> 1) * job.pitch);
+  }
+
+  SPDL_NODES_ANYWHERE Yuv operator[](int x) const {
+    return {float(luma[x]), float(chroma[x & ~1]), float(chroma[x | 1])};
+  }
+};
+
+// The inputs of one output along an axis: a triangle that widens as the picture shrinks.
+struct Taps {
+  int first, last;
+  float center, slope;
+
+  SPDL_NODES_ANYWHERE Taps(int index, int inputs, int outputs) {
+    const float scale = float(inputs) / float(outputs), reach = scale > 1 ? scale : 1;
+    center = scale * (float(index) + 0.5f) - 0.5f;
+    slope = 1 / reach;
+    first = int(center - reach + 1);
+    last = int(center + reach);
+    if (first < 0) first = 0;
+    if (last >= inputs) last = inputs - 1;
+  }
+
+  SPDL_NODES_ANYWHERE float weight(int index) const {
+    return 1 - fabsf(float(index) - center) * slope;
+  }
+};
+
+template <typename Sample>
+SPDL_NODES_ANYWHERE Yuv resample(const Job& job, int frame, int y, int x) {
+  const Taps down(y, job.crop_height, job.height), across(x, job.crop_width, job.width);
+  Yuv sum{0, 0, 0};
+  float total = 0;
+  for (int row = down.first; row <= down.last; ++row) {
+    const Row<Sample> samples(job, frame, job.top + row);
+    Yuv line{0, 0, 0};
+    float line_total = 0;
+    for (int column = across.first; column <= across.last; ++column) {
+      const Yuv sample = samples[job.left + column];
+      const float weight = across.weight(column);
+      line = {line.y + weight * sample.y, line.u + weight * sample.u, line.v + weight * sample.v};
+      line_total += weight;
+    }
+    const float weight = down.weight(row);
+    sum = {sum.y + weight * line.y, sum.u + weight * line.u, sum.v + weight * line.v};
+    total += weight * line_total;
+  }
+  return {sum.y / total, sum.u / total, sum.v / total};
+}
+
+SPDL_NODES_ANYWHERE uint32_t level(float value) {
+  const float above = value > 0 ? value : 0;
+  return uint32_t(int((above < 255 ? above : 255) + 0.5f));
+}
+
+// Red is the lowest byte.
+SPDL_NODES_ANYWHERE uint32_t to_rgb(const YuvToRgb& color, Yuv sample) {
+  const float y = color.luma * (sample.y - color.black);
+  const float u = sample.u - color.neutral, v = sample.v - color.neutral;
+  return level(y + color.red_v * v) | level(y + color.green_u * u + color.green_v * v) << 8 |
+         level(y + color.blue_u * u) << 16;
+}
+
+SPDL_NODES_ANYWHERE void store_pixel(const Job& job, uint8_t* out, uint32_t rgb) {
+  for (int channel = 0; channel < 3; ++channel) {
+    out[channel * job.out_channel] = uint8_t(rgb >> 8 * channel);
+  }
+}
+
+// Three stores rather than twelve, where the layout and the alignment allow.
+SPDL_NODES_ANYWHERE void store_run(const Job& job, uint8_t* out, const uint32_t (&rgb)[kRun]) {
+  const bool aligned = reinterpret_cast<uintptr_t>(out) % 4 == 0;
+  if (aligned && job.out_column == 3 && job.out_channel == 1) {
+    uint32_t* words = reinterpret_cast<uint32_t*>(out);
+    for (int i = 0; i < 3; ++i) words[i] = rgb[i] >> 8 * i | rgb[i + 1] << (24 - 8 * i);
+  } else if (aligned && job.out_column == 1 && job.out_channel % 4 == 0) {
+    for (int channel = 0; channel < 3; ++channel) {
+      uint32_t word = 0;
+      for (int i = 0; i < kRun; ++i) word |= (rgb[i] >> 8 * channel & 0xff) << 8 * i;
+      *reinterpret_cast<uint32_t*>(out + channel * job.out_channel) = word;
+    }
+  } else {
+    for (int i = 0; i < kRun; ++i) store_pixel(job, out + i * job.out_column, rgb[i]);
+  }
+}
+
+template <typename Sample, bool kResizes>
+SPDL_NODES_ANYWHERE void run_thread(const Job& job, int block, int thread) {
+  const int across = blocks_across(job), down = blocks_down(job);
+  const int frame = block / across / down;
+  const int y = block / across % down * kBlockHeight + thread / kBlockWidth;
+  const int x = (block % across * kBlockWidth + thread % kBlockWidth) * (kResizes ? 1 : kRun);
+  if (y >= job.height || x >= job.width) return;
+  uint8_t* out = job.out + frame * job.out_frame + y * job.out_row + x * job.out_column;
+  if constexpr (kResizes) {
+    store_pixel(job, out, to_rgb(job.color, resample<Sample>(job, frame, y, x)));
+  } else {
+    const Row<Sample> samples(job, frame, job.top + y);
+    if (x + kRun <= job.width) {
+      uint32_t rgb[kRun];
+      for (int i = 0; i < kRun; ++i) rgb[i] = to_rgb(job.color, samples[job.left + x + i]);
+      store_run(job, out, rgb);
+    } else {
+      for (int i = 0; x + i < job.width; ++i) {
+        store_pixel(job, out + i * job.out_column, to_rgb(job.color, samples[job.left + x + i]));
+      }
+    }
+  }
+}
+
+// Calls `Launcher::run<Sample, kResizes>(job, arguments...)` for the job's kind.
+template <typename Launcher, typename... Arguments>
+void dispatch(const Job& job, Arguments... arguments) {
+  if (job.bits > 8 && resizes(job)) return Launcher::template run<uint16_t, true>(job, arguments...);
+  if (job.bits > 8) return Launcher::template run<uint16_t, false>(job, arguments...);
+  if (resizes(job)) return Launcher::template run<uint8_t, true>(job, arguments...);
+  Launcher::template run<uint8_t, false>(job, arguments...);
+}
+
+}  // namespace spdl_nodes::nv12

@@ -1,0 +1,42 @@
+"""Most tests here run twice: on a stand-in, and under the mark `gpu` on a real one."""
+
+import pytest
+import torch
+from fake_gpu import FakeGpu
+
+from spdl_nodes.io import _gpu
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+class RealGpu(_gpu.Gpu):
+    def new_stream(self):
+        return torch.cuda.Stream()
+
+    def slow_clone(self, tensor):
+        torch.cuda._sleep(20_000_000)  # Cycles: about 10 ms.
+        return tensor.clone()
+
+    def synchronize(self):
+        torch.cuda.synchronize()
+
+
+@pytest.fixture
+def fake_gpu(monkeypatch):
+    fake = FakeGpu()
+    monkeypatch.setattr(_gpu, "Gpu", lambda device, needed_by: fake)
+    return fake
+
+
+@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    if request.param == "real":
+        return RealGpu(torch.device("cuda"), "the test")
+    return request.getfixturevalue("fake_gpu")
