@@ -202,7 +202,11 @@ Reference wav_header(Arguments arguments) {
 
 Reference wav_samples(Arguments arguments) {
   const Buffer buffer(arguments[0]);
-  const wav::Wav wav = wav::parse(buffer.bytes(), arguments.number(1));
+  wav::Wav wav = wav::parse(buffer.bytes(), arguments.number(1));
+  const uint64_t last = std::min<uint64_t>(arguments.number(3), wav.frames());
+  const uint64_t first = std::min<uint64_t>(arguments.number(2), last);
+  const uint64_t frame_size = wav.width * wav.channels;
+  wav.samples = wav.samples.substr(first * frame_size, (last - first) * frame_size);
   Reference samples;
   if (wav.array_width() == wav.width) {
     samples = buffer.slice(wav.samples);

@@ -56,6 +56,6 @@ def wav_header(
     file: _Bytes, allow_truncated: bool, /
 ) -> tuple[int, int, int, int, Literal["pcm", "float", "alaw", "ulaw"], str]: ...
 def wav_samples(
-    file: memoryview, allow_truncated: bool, /
+    file: memoryview, allow_truncated: bool, first: int, last: int, /
 ) -> tuple[memoryview | bytearray, str, tuple[int, int]]:
     """Return the samples, their dtype and their shape."""

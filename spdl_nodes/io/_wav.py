@@ -1,5 +1,6 @@
 """WAV files, as views."""
 
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -45,6 +46,11 @@ def load_wav(buffer: Any, *, allow_truncated: bool = False) -> NDArray[Any]:
         allow_truncated: Return the whole frames of a file that is shorter than its header says,
             instead of raising. Files that were written to a pipe do not need it.
     """
-    samples, code, shape = native.wav_samples(as_bytes(buffer), allow_truncated)
+    return wav_frames(as_bytes(buffer), 0, sys.maxsize, allow_truncated)
+
+
+def wav_frames(file: memoryview, first: int, last: int, allow_truncated: bool) -> NDArray[Any]:
+    """Return `load_wav(file)[first:last]`, widening only those frames."""
+    samples, code, shape = native.wav_samples(file, allow_truncated, first, last)
     array: NDArray[Any] = np.frombuffer(samples, _dtype(code))
     return array.reshape(shape)

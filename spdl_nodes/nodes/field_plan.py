@@ -208,7 +208,8 @@ class _Compiler:
             )
         if reached.decoder is None:
             return type(operations[0]).fuse(operations)
-        if reached.spec is not None and reached.spec.dtype.is_floating_point:
+        has_floats = reached.spec is not None and reached.spec.dtype.is_floating_point
+        if has_floats and not operations[0].takes_floats:
             raise TypeError(
                 f"in field {self._name!r}, {operations[0]!r} takes whole-number pixels, but would "
                 f"get {reached.spec}; move it before the step that gives those"

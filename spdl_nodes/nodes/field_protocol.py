@@ -36,6 +36,15 @@ class Decoder(ABC):
     def as_tensor(self, batch: NDArray[Any]) -> torch.Tensor:
         """View stacked samples as the tensor that the user receives."""
 
+    def collate(
+        self, name: str, samples: list[Any], empty: Callable[..., NDArray[Any]]
+    ) -> tuple[torch.Tensor, dict[str, Any]] | None:
+        """Make a batch of what `decode` gave, and new fields to go with it. None stacks them.
+
+        `empty(shape, dtype)` gives recycled memory.
+        """
+        return None
+
     def resume(self, operations: Sequence["SampleOperation"]) -> "Decoder":
         """Compile later operations of the same list, with this decoder's options.
 
@@ -51,6 +60,8 @@ class SampleOperation(ABC):
     draws: ClassVar[bool] = False
     #: It says how to read the stored value, so it must be first in its list.
     decodes: ClassVar[bool] = False
+    #: It may follow a step that gives floats, which an image operation may not.
+    takes_floats: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod

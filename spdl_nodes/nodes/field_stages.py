@@ -86,7 +86,7 @@ class Native:
     def run(self, values: Column, seeds: Hashes, run: SampleRun, last_of: Path | None) -> Column:
         """Return tensors for the next stage, or arrays if it is the last of a list."""
         decoder = self.decoder
-        if self.first is not None:
+        if self.first is not None and not self.first.takes_floats:
             run.each(self._refuse_floats, values)
         if self.leader is not None:
             theirs, seeds = run.followed[self.leader]

@@ -156,6 +156,16 @@ class Gathered:
     homes: list[Arrays] = field(default_factory=list)
     rows: list[int] = field(default_factory=list)
     positions: list[Any] = field(default_factory=list)
+    #: Fields that decoders have made for the whole batch.
+    added: dict[str, Any] = field(default_factory=dict)
+
+    def add_fields(self, fields: dict[str, Any]) -> None:
+        if taken := fields.keys() & {*self.samples[0], *self.added}:
+            raise KeyError(
+                f"an operation adds the field {min(taken)!r}, but the batch already has one; "
+                "rename one of them"
+            )
+        self.added |= fields
 
     def add(self, kept: Chunk, home: Arrays, rows: list[int]) -> None:
         self.samples += kept.items
@@ -187,6 +197,7 @@ class Collator:
             for name in names:
                 route = plan.routes.get(name) or Route((name,), 0, stacks=plan.stacks(name))
                 fields[name] = self._stacked(route, [each[name] for each in samples], batch, arrays)
+            fields |= batch.added
             if plan.finishing:
                 finishing = Finishing(fields, seeds(), ids, self._memory)
                 for name in plan.finishing:
@@ -214,7 +225,11 @@ class Collator:
             tensor = decoder.as_tensor(memory[: len(values)])
             return tensor if route.stacks else list(tensor)
         if route.stacks:
-            return decoder.as_tensor(stack_sized(name, values, self._memory.pools[route.path]))
+            pool = self._memory.pools[route.path]
+            if own := decoder.collate("_".join(map(str, route.path)), values, pool.empty):
+                batch.add_fields(own[1])
+                return own[0]
+            return decoder.as_tensor(stack_sized(name, values, pool))
         return [decoder.as_tensor(value[None])[0] for value in values]
 
 
