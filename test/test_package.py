@@ -33,7 +33,9 @@ def layer(package):
 
 
 def imported_packages(path):
-    for node in ast.walk(ast.parse((PACKAGE / path).read_text())):
+    tree = ast.parse((PACKAGE / path).read_text())
+    # A chaining method may import its node when it is called.
+    for node in tree.body if path.match("nodes/*_methods.py") else ast.walk(tree):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         if isinstance(node, ast.ImportFrom):
             assert not node.level, f"{path} has a relative import"

@@ -90,7 +90,7 @@ def test_a_thousand_abandoned_iterators_leave_nothing_without_the_collector():
         with sn.source(range(50)).shuffle().map(Item, workers=2).prefetch().prefetch() as node:
             for _ in range(1000):
                 next(iter(node))
-            assert len(our_threads()) <= before + 4
+            assert len(our_threads()) <= before + 5  # With the stall watchdog.
             eventually(lambda: len(alive) <= 100)
         assert not alive
     finally:
