@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.shard import Tail, shard
+from spdl_nodes.nodes.staged import Staged
 
 T = TypeVar("T")
 
@@ -30,7 +31,7 @@ def batch_depth(graph: Operation[Any]) -> int:
         return max(depth, 1)
     if graph._kind == "unbatch":
         return max(depth - 1, 0)
-    return depth + (graph._kind in ("batch", "group_by", "aggregate"))
+    return depth + (graph._kind in ("batch", "bucket", "group_by", "aggregate"))
 
 
 def sharded(
@@ -67,6 +68,8 @@ def _comes_after_shard(graph: Operation[Any], tail: Tail) -> bool:
             and not graph._count_varies
             and graph._kind != "shuffle"
         )
+    if graph._kind == "bucket":  # Over bare metadata, whole batches are dealt, in equal numbers.
+        return any(isinstance(each, Staged) or each._streams_files for each in graph._walk())
     if graph._kind in ("take", "epoch_length"):
         return batch_depth(graph) > 0 and any(each._batch_sizes() for each in graph._walk())
     return graph._divisible and (not graph._indexed or graph._keeps_positions)

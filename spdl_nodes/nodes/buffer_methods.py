@@ -55,13 +55,16 @@ class BufferMethods(Root[T]):
         return Prefetch(self._as_operation(), depth, backend, across_epochs)
 
     def pin_memory(self) -> Node[T]:
-        """Copy each item's tensors to page-locked memory, from which `to_device` need not wait."""
+        """Copy each item's tensors to page-locked memory. `to_device` does not need it."""
         from spdl_nodes.nodes.device import PinMemory
 
         return PinMemory(self._as_operation())
 
     def to_device(self, device: torch.device | str | int) -> Node[T]:
-        """Move the tensors in each item, however nested, on the current stream.
+        """Move the tensors in each item, however nested; an object with a `to` method moves itself.
+
+        To a CUDA GPU, a thread copies the next item through pinned memory on a side stream while
+        the loop works on this one. The state counts only the items received.
 
         >>> next(sn.source(range(2)).batch(2).collate().to_device("cpu"))
         tensor([0, 1])

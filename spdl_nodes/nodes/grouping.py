@@ -24,7 +24,9 @@ T = TypeVar("T", covariant=True)
 Key = Callable[[Any], Hashable]
 
 
-class _Holding(Operation[T]):
+class Holding(Operation[T]):
+    """It holds items back, and resumes by reading them again."""
+
     _replays = _count_varies = True
 
     def __init__(self, *nodes: Node[Any]) -> None:
@@ -124,7 +126,7 @@ class _OpenGroups:
         }
 
 
-class GroupBy(_Holding[list[T]]):
+class GroupBy(Holding[list[T]]):
     _kind = "group_by"
     _keeps_positions = True
 
@@ -187,7 +189,7 @@ class Aggregator(Protocol):
         """At the end of an epoch, return what is left, or None."""
 
 
-class Aggregate(_Holding[Any]):
+class Aggregate(Holding[Any]):
     """Resumes from the last output after which the aggregator was as good as new."""
 
     _kind = "aggregate"
@@ -257,7 +259,7 @@ def join(
     return Join(left, right, key, key if right_key is None else right_key, buffer)
 
 
-class Join(_Holding[tuple[Any, Any]]):
+class Join(Holding[tuple[Any, Any]]):
     _kind = "join"
     _nests = True
 

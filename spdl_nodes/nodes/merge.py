@@ -1,8 +1,4 @@
-"""`merge`: mix several inputs, each in its own order.
-
-Item `m` of input `j` is due at the time `(m + jitter) / weight[j]`, and items go in order of time.
-So any stretch of the mix has the asked proportions, and any place in it can be computed.
-"""
+"""`merge`: mix several inputs, each in its own order."""
 
 import heapq
 import json
@@ -10,30 +6,28 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import count as count_up
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from spdl_nodes.engine.chunk import Chunk, Cursor, chunked
+from spdl_nodes.engine.chunk import Chunk, Cursor, chunked, marked
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import escaped_stop, one_of
 from spdl_nodes.engine.indices import ENDLESS, Indices, is_endless
+from spdl_nodes.engine.notes import call_user
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.seeds import Ints, hashes, uniform
 from spdl_nodes.nodes.combine import Combining, Lane
 from spdl_nodes.nodes.handover import Cursors, Handover, keeping
+from spdl_nodes.nodes.measure import measuring
+from spdl_nodes.nodes.merge_schedule import Floats, counts_before, due_times, rescheduled, scheduled
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Mapping, checked_seed, taken_counts
 from spdl_nodes.nodes.order import checked_weights
 from spdl_nodes.nodes.shard import on_rank, rescaled_passes
 
 T = TypeVar("T", covariant=True)
-Floats = NDArray[np.float64]
 Rule = Callable[[dict[int, Any], tuple[int, ...]], int]
 
-_TIMES_AT_ONCE = 256
 _WEIGHTS = re.compile(r"(?<=weights=)\[[^]]*]")
 
 
@@ -43,11 +37,15 @@ def merge(
     seed: int = 0,
     stop: Literal["all", "first", "cycle"] = "all",
     rule: Rule | None = None,
+    by: Callable[[Any], float] | str | int | None = None,
 ) -> Node[T]:
     """Mix the nodes in turn, or at random in the proportions `weights`. Each keeps its own order.
 
     `stop="all"` gives every item once; "first" ends when any node does; "cycle" starts a node
     again when it ends, until all have. A node of weight 0 is left out. It is indexed if all are.
+
+    With `by`, a function such as `len` or the name of a field, the proportions are of the items'
+    sizes, such as their tokens. The node that is furthest behind goes next, whatever the seed.
 
     `rule(heads, counts)` chooses for itself: it gets the next item of each node that has one, by
     the node's number, and how many items each has given, and returns a number. For an exact resume
@@ -61,14 +59,17 @@ def merge(
     """
     one_of("stop", stop, ("all", "first", "cycle"))
     if rule is not None:
-        if weights is not None or not callable(rule):
-            raise TypeError("rule must be a function, and takes the place of weights")
+        if weights is not None or by is not None or not callable(rule):
+            raise TypeError("rule must be a function, and takes the place of weights and by")
         return RuledMerge(*nodes, stop=stop, rule=rule)
-    if weights is None:
+    if weights is None and by is None:
         return Merge(*nodes, weights=None, seed=seed, stop=stop)
-    shares = checked_weights(weights, len(nodes), "nodes")
+    shares = checked_weights([1] * len(nodes) if weights is None else weights, len(nodes), "nodes")
     used = [node for node, share in zip(nodes, shares, strict=True) if share]
-    return Merge(*used, weights=shares[shares > 0] / shares.sum(), seed=seed, stop=stop)
+    shares = shares[shares > 0] / shares.sum()
+    if by is not None:
+        return SizedMerge(*used, weights=shares, stop=stop, by=by)
+    return Merge(*used, weights=shares, seed=seed, stop=stop)
 
 
 class _Stopping(Combining[T]):
@@ -100,9 +101,11 @@ class Merge(_Stopping[T]):
         self._seed, self._stop, self._repeats = checked_seed(seed), stop, stop == "cycle"
 
     def _arguments(self) -> dict[str, Any]:
-        shares = [round(share, 12) for share in self._weights.tolist()]
-        drawn = {"weights": shares, "seed": self._seed} if self._draws else {}
+        drawn = {"weights": self._shares(), "seed": self._seed} if self._draws else {}
         return {**super()._arguments(), **drawn, "stop": self._stop}
+
+    def _shares(self) -> list[float]:
+        return [round(share, 12) for share in self._weights.tolist()]
 
     def _quotas(self, origin: list[int] | None = None) -> list[int] | None:
         """Return how many items each input gives after `origin`, if all lengths are known."""
@@ -138,13 +141,13 @@ class Merge(_Stopping[T]):
     def _mapping(self, epoch: Epoch) -> Mapping:
         sizes, quotas = np.array([node._size() for node in self.inputs]), np.array(self._quotas())
         strides = sizes * np.maximum(-(-quotas // np.maximum(sizes, 1)), 1)
-        return partial(_scheduled, self._jitter_key(epoch), self._weights, quotas, strides)
+        return partial(scheduled, self._jitter_key(epoch), self._weights, quotas, strides)
 
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
         if not (origin := cursor.get(f"{self._key}.origin")):
             return super()._gather(epoch, cursor, indices)
         schedule = self._jitter_key(epoch), self._weights, np.array(self._quotas(origin))
-        mapping = partial(_rescheduled, *schedule, self._place_of(origin), np.array(origin))
+        mapping = partial(rescheduled, *schedule, self._place_of(origin), np.array(origin))
         return keeping(self._ask(epoch, cursor, indices, mapping), f"{self._key}.origin", cursor)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
@@ -189,7 +192,7 @@ class Merge(_Stopping[T]):
         key, quotas = self._jitter_key(Epoch(epoch)), np.array(self._quotas(origin))
         place -= self._place_of(origin) if origin else 0
         counts: list[int] = (
-            _counts_before(key, self._weights, quotas, place) + (origin or 0)
+            counts_before(key, self._weights, quotas, place) + (origin or 0)
         ).tolist()
         return counts
 
@@ -198,7 +201,9 @@ class Merge(_Stopping[T]):
     ) -> Iterator[int]:
         quotas, key = None if origin else self._quotas(), self._jitter_key(epoch)
         counts = [lane.count - (origin[n] if origin else 0) for n, lane in enumerate(lanes)]
-        times = [_due(key, self._weights, number, count) for number, count in enumerate(counts)]
+        times = [
+            due_times(key, self._weights, number, count) for number, count in enumerate(counts)
+        ]
         queue = sorted((next(due), number) for number, due in enumerate(times))
         while queue:
             number = queue[0][1]
@@ -220,69 +225,51 @@ class Merge(_Stopping[T]):
                 heapq.heappop(queue)
 
 
-def _times(key: int | None, weights: Floats, passes: Ints, inputs: Ints, counts: Ints) -> Floats:
-    jitter = 0.0 if key is None else uniform(hashes(hashes(key, passes), inputs), counts)
-    return (counts + jitter) / weights[inputs]
+class SizedMerge(Merge[T]):
+    """Its entry "sizes" has each input's total. After a handover they begin anew."""
 
+    _needs_order = True
 
-def _due(key: int | None, weights: Floats, number: int, start: int) -> Iterator[float]:
-    for first in count_up(start, _TIMES_AT_ONCE):
-        counts = np.arange(first, first + _TIMES_AT_ONCE)
-        yield from _times(key, weights, np.array([0]), np.array([number]), counts).tolist()
+    def __init__(self, *nodes: Node[T], weights: Floats, stop: str, by: Any) -> None:
+        super().__init__(*nodes, weights=weights, seed=0, stop=stop)
+        self._size_of = measuring("by", by)
+        self._indexed = self._draws = False
+        self._count_varies = stop != "all"
 
+    def _arguments(self) -> dict[str, Any]:
+        return {**super()._arguments(), "weights": self._shares(), "by": True}
 
-def _scheduled(
-    key: int | None, weights: Floats, quotas: Ints, strides: Ints, passes: Ints, places: Ints
-) -> Ints:
-    """Return the input and the index of each place, by sorting the items due around it."""
-    inputs = len(weights)
-    tile, margin = max(32, 4 * inputs), 2 * inputs  # A count is within `inputs` of its expectation.
-    per_pass = int(quotas.sum()) // tile + 1
-    tiles, tile_of = np.unique(passes * per_pass + places // tile, return_inverse=True)
-    tile_passes, starts = tiles // per_pass, tiles % per_pass * tile
+    def _length(self) -> int | None:
+        if (all if self._stop == "first" else any)(node._is_endless() for node in self.inputs):
+            return ENDLESS
+        return super()._length() if self._stop == "all" else None
 
-    bends = np.concatenate([[0], np.unique(quotas[quotas > 0] / weights[quotas > 0])])
-    expected = np.minimum(bends[:, None] * weights, quotas).sum(axis=1)
-    early = np.interp(starts - margin, expected, bends)[:, None]
-    late = np.interp(starts + tile + margin, expected, bends)[:, None]
-    low = np.minimum((early * weights).astype(np.int64), quotas)
-    spans = (np.minimum((late * weights).astype(np.int64) + 2, quotas) - low).ravel()
+    def _bind(self, run: Run) -> None:
+        """Sizes come from items, so their reads cannot wait."""
 
-    cell = np.repeat(np.arange(len(spans)), spans)
-    firsts = np.cumsum(spans) - spans
-    counts = low.ravel()[cell] + np.arange(len(cell)) - firsts[cell]
-    owner, which = np.divmod(cell, inputs)
-    order = np.lexsort((_times(key, weights, tile_passes[owner], which, counts), owner))
-    chosen = order[firsts[::inputs][tile_of] + places - low.sum(axis=1)[tile_of]]
-    return np.stack([which[chosen], passes * strides[which[chosen]] + counts[chosen]])
+    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
+        key, lanes = f"{self._key}.sizes", self._lanes(epoch, cursor)
+        totals = list(cursor.get(key, [0] * len(lanes)))
+        mixed = self._take_turns(lanes, self._furthest_behind(lanes, totals))
+        return chunked((item, at, marked(mark, key, totals.copy())) for item, at, mark in mixed)
 
-
-def _rescheduled(
-    key: int | None,
-    weights: Floats,
-    quotas: Ints,
-    start: int,
-    origin: Ints,
-    passes: Ints,
-    places: Ints,
-) -> Ints:
-    # Padding asks for places before `start`.
-    located = _scheduled(key, weights, quotas, quotas, passes, (places - start) % quotas.sum())
-    located[1] += origin[located[0]]
-    return located
-
-
-def _counts_before(key: int | None, weights: Floats, quotas: Ints, place: int) -> Ints:
-    if place >= quotas.sum():
-        return quotas
-    first, inputs = np.array([0]), np.arange(len(weights))[:, None]
-    which, count = _scheduled(key, weights, quotas, quotas, first, np.array([place]))
-    time = _times(key, weights, first, which, count)
-    low = np.maximum((time * weights).astype(np.int64) - 2, 0)
-    near = _times(key, weights, first, inputs, low[:, None] + np.arange(5))
-    earlier = (near < time) | ((near == time) & (inputs < which))
-    counts: Ints = np.minimum(low + earlier.sum(axis=1), quotas)
-    return counts
+    def _furthest_behind(self, lanes: list[Lane], totals: list[float]) -> Iterator[int]:
+        weights = self._weights.tolist()
+        queue = sorted((total / weights[number], number) for number, total in enumerate(totals))
+        first_passes = [lane.passes for lane in lanes]
+        while queue:
+            number = queue[0][1]
+            lane = lanes[number]
+            if (has_item := self._has_item(lanes, lane)) is None:
+                return
+            if not has_item or (head := lane.peek()) is None:
+                heapq.heappop(queue)
+                continue
+            if not totals[number] and lane.passes > first_passes[number] + 1:
+                raise ValueError(f"merge cannot mix in input {number}: all its items have size 0")
+            totals[number] += call_user(self._kind, head[1], self._size_of, head[0])
+            yield number
+            heapq.heapreplace(queue, (totals[number] / weights[number], number))
 
 
 class RuledMerge(_Stopping[T]):

@@ -108,6 +108,22 @@ class TransformMethods(Root[T]):
         batching = {"batch_size": batch_size, "drop_last": drop_last, "stack": stack}
         return Fields(self._as_operation(), seed, salt, {**fields_and_options, **batching})
 
+    def tokenize(
+        self, tokenizer: Any, *, into: str = "tokens", **options: Unpack[Options]
+    ) -> Node[Any]:
+        """Turn each text into an int64 array of token ids, many at a time and without the GIL.
+
+        `tokenizer` is an `sn.text.Tokenizer`, or anything that makes one. In a dict, the field
+        `key`, by default "text", is replaced with the field `into`. It is a `map` and takes its
+        options, but `workers` is "auto" unless the tokenizer needs the GIL.
+
+        >>> list(sn.source(["hi", {"text": "a", "id": 7}]).tokenize("bytes"))
+        [array([104, 105]), {'id': 7, 'tokens': array([97])}]
+        """
+        from spdl_nodes.text._tokenize import Tokenize
+
+        return Tokenize(self._as_operation(), tokenizer, into, options)
+
     def interleave(self, fn: Callable[[Any], Any], cycle: int = 2) -> Node[Any]:
         """Open `fn(item)`, a node or anything `source` takes, and read `cycle` of them in turn.
 
