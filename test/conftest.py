@@ -4,3 +4,10 @@ import gc
 def pytest_collection_finish():
     # The test modules import millions of objects, which each collection would walk again.
     gc.freeze()
+
+
+def pytest_collection_modifyitems(items):
+    # Files whose tests may take minutes go first, so that all of pytest's workers end together.
+    limits = ((item.path, item.get_closest_marker("timeout")) for item in items)
+    slow = {path for path, limit in limits if limit and limit.args[0] > 120}
+    items.sort(key=lambda item: item.path not in slow)

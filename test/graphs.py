@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from forked_script import ForkedScript
 
 import spdl_nodes as sn
 
@@ -59,11 +60,15 @@ def eventually(condition, seconds=20):
         time.sleep(0.01)
 
 
-def start_script(code, **options):
-    prelude = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"
-    command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(code)]
+def start_script(code, fresh=False, **options):
+    """Start a script that finds torch imported, unless it is `fresh` or has `Popen`'s options."""
+    code = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n" + textwrap.dedent(code)
+    if sys.platform == "linux" and not fresh and not options:
+        return ForkedScript(code)
+    command = [sys.executable, "-u", "-c", code]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(command, **pipes, **options)
+    defaults = {"stdin": subprocess.PIPE, "start_new_session": True}
+    return subprocess.Popen(command, **pipes, **defaults | options)
 
 
 def run_script(code, **options):

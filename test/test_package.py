@@ -55,12 +55,15 @@ def test_imports_point_down():
 
 
 def test_io_and_the_worker_entry_points_do_not_import_torch():
-    output = run_script("""
+    output = run_script(
+        """
         import spdl_nodes, spdl_nodes.engine.shipment, spdl_nodes.engine.work
         print("numpy" in sys.modules)
         import spdl_nodes.io, spdl_nodes.engine.child, spdl_nodes.sources.paths
         print("torch" in sys.modules)
-    """)
+    """,
+        fresh=True,
+    )
     assert output.split() == ["False", "False"]
 
 

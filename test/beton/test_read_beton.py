@@ -139,7 +139,7 @@ def test_a_mapped_file_that_is_cut_between_batches_is_an_error(path):
 
 def test_reading_does_not_import_torch_into_workers():
     script = "import spdl_nodes.beton._files; print('torch' in sys.modules)"
-    assert run_script(script).strip() == "False"
+    assert run_script(script, fresh=True).strip() == "False"
 
 
 ROW = struct.calcsize("<13x3xq16x13x3xd16xQQ")

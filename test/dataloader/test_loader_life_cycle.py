@@ -150,7 +150,7 @@ TRAINER = """
 @pytest.mark.parametrize("end", ["exit", "kill", "interrupt"])
 def test_stuck_workers_end_with_the_trainer(end):
     code = TRAINER.format(then="pass" if end == "exit" else "next(loops[0])")
-    with start_script(code, start_new_session=True) as trainer:
+    with start_script(code) as trainer:
         try:
             pids = [int(pid) for pid in trainer.stdout.readline().split()]
             assert len(set(pids)) == 4

@@ -74,13 +74,17 @@ def test_without_libjpeg_the_package_works_and_says_so_once(tmp_path):
     # The optimiser takes most of a build's time, and must change no byte.
     (tmp_path / "setup.py").write_text((ROOT / "setup.py").read_text().replace('"-O3"', '"-O0"'))
     shutil.copytree(ROOT / "csrc", tmp_path / "csrc")
+    for source in tmp_path.glob("csrc/*/*.cpp"):
+        if source.parent.name != "image":  # The other modules are copied, ready built.
+            source.unlink()
     shutil.copytree(
         Path(sn.__file__).parent,
         tmp_path / "spdl_nodes",
-        ignore=shutil.ignore_patterns("*.so", "__pycache__"),
+        ignore=shutil.ignore_patterns("_native_image*.so", "__pycache__"),
     )
     environment = {
         "SPDL_NODES_LIBJPEG": "0",
+        "SPDL_NODES_CUDA": "0",
         "SPDL_NODES_WERROR": "1",
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",  # For ninja.
     }

@@ -158,7 +158,7 @@ STAGES = [
 @pytest.mark.parametrize("end", ["exit", "SIGINT", "SIGKILL"])
 def test_a_stuck_worker_never_outlives_or_blocks_the_trainer(stages, end):
     code = STUCK.format(stages, "sys.stdin.read()" if end == "exit" else "list(node)")
-    with start_script(code, stdin=-1) as trainer:
+    with start_script(code) as trainer:
         try:
             worker = int(trainer.stdout.readline())
             family = [child.pid for child in psutil.Process(trainer.pid).children(recursive=True)]

@@ -34,12 +34,15 @@ def used(folder):
 
 
 def reader_script(server, folder, name="a.bin", **options):
-    return start_script(f"""
+    return start_script(
+        f"""
         import zlib
         from spdl_nodes.storage import Location, Storage
         storage = Storage(cache_dir={str(folder)!r}, **{options})
         print(zlib.crc32(Location("{server.url}/{name}", storage).read()))
-    """)
+    """,
+        fresh=True,
+    )
 
 
 @pytest.mark.parametrize("start", [serve, serve_s3, serve_gcs, serve_drive])

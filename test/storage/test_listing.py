@@ -197,9 +197,12 @@ def test_a_missing_extra_is_named(monkeypatch, url, extra):
 
 def test_http_needs_neither_torch_nor_an_extra(tree):
     with serve(tree) as server:
-        output = run_script(f"""
+        output = run_script(
+            f"""
             from spdl_nodes.storage import Storage, expand, file_work
             print(expand("{server.url}/*.tgz", Storage())[0].read())
             print({{"torch", "aiohttp", "asyncio", "s3fs", "gcsfs"}} & sys.modules.keys())
-        """)
+        """,
+            fresh=True,
+        )
     assert output.split() == ["b'b.tgz'", "set()"]
