@@ -1,14 +1,17 @@
 """The main loop of a worker process. It imports torch only if the user's code does."""
 
+import gc
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from spdl_nodes.engine import lifeline, pickling
+from spdl_nodes.engine import lifeline, pickling, probe
 from spdl_nodes.engine.channel import Channel
 from spdl_nodes.engine.shared_memory import Mapping
-from spdl_nodes.engine.work import Outcome
+from spdl_nodes.engine.work import Outcome, measured
 
 
 class Child:
@@ -17,6 +20,7 @@ class Child:
     def __init__(self, channel: Channel, progress: Any) -> None:
         self._channel, self._progress = channel, progress
         self.cargo: dict[int, Any] = {}
+        self._has_unpacked = False
 
     def unpack(self, token: int, payload: bytes, spans: list[range], segment: int | None) -> None:
         buffers = []
@@ -24,14 +28,16 @@ class Child:
             mapping = self._channel.mapped.pop(segment)
             memory = mapping.array(mapping.size)
             buffers = [memory[span.start : span.stop] for span in spans]
-        self.cargo[token] = pickling.loads_from_parent(payload, buffers)
+        with nullcontext() if self._has_unpacked else _making_lasting_objects():
+            self.cargo[token] = pickling.loads_from_parent(payload, buffers)
+        self._has_unpacked = True
 
     def forget(self, tokens: list[int]) -> None:
         for token in tokens:
             del self.cargo[token]
 
     def run(self, token: int, keys: Any, seconds: float) -> Any:
-        return self.cargo[token](keys, seconds, self._progress)
+        return measured(self.cargo[token], keys, seconds, self._progress)
 
     def serve(self) -> None:
         while True:
@@ -62,6 +68,16 @@ class Child:
             self._channel.send((False, error))
 
 
+@contextmanager
+def _making_lasting_objects() -> Iterator[None]:
+    """Keep the collector from walking them again and again, a fifth of the time to import torch."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 def _fails(output: Any) -> bool:
     try:
         pickling.dumps(output)
@@ -76,7 +92,7 @@ def main(line: int, connection: int, progress_file: int) -> None:
     progress = None
     if progress_file >= 0:
         progress = Mapping(progress_file, 8).array(8).data.cast("q")
-        os.close(progress_file)
+        probe.listen(progress_file)
     dumps = partial(pickling.dumps, for_parent=True)
     channel = Channel(socket.socket(fileno=connection), dumps, pickling.loads_from_parent)
     Child(channel, progress).serve()
