@@ -19,7 +19,8 @@ MAX_BYTES = {"tar": 16384}
 
 
 def build() -> None:
-    sources = [*PARSERS.iterdir(), FOLDER / "targets.cpp", FOLDER / "build.py", UNTRACED]
+    parsers = [path for folder in PARSERS for path in folder.iterdir()]
+    sources = [*parsers, FOLDER / "targets.cpp", FOLDER / "build.py", UNTRACED]
     if PROGRAM.exists() and all(s.stat().st_mtime < PROGRAM.stat().st_mtime for s in sources):
         return
     compiler = shlex.split(os.environ.get("FUZZ_CXX", "clang++"))

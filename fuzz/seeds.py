@@ -88,10 +88,35 @@ def tfrecord_seeds() -> list[bytes]:
     return [example, w.tfrecord([example, b"", example]), w.tfrecord([bytes(range(256)) * 7])]
 
 
+def text_seeds() -> list[bytes]:
+    """Two bytes that choose the grammar, as `text_target` reads them, and then the text."""
+    rows = 'id,text\r\n1,"a, ""b""\nc"\n\n,\n2, "é" \r3,5" disk\n4,"open'
+    lines = '{"a": 1}\r\n \t\n[2]\n\n\n"é"\r{"b":\n'
+    array = '{"a": [1, "]\\""]},\r\n "é", [], 4.5 ]\n'
+    texts = {
+        0: lines,
+        16: lines,
+        1: lines,
+        2: rows,
+        18: rows,
+        146: rows,
+        98: rows,
+        3: array,
+        4: array,
+    }
+    encodings = {1: "utf-8", 11: "utf-8", 66: "utf-16-le", 139: "utf-32-le"}
+    return [
+        bytes([rules, sizes]) + text.encode(encoding)
+        for rules, text in texts.items()
+        for sizes, encoding in encodings.items()
+    ]
+
+
 SEEDS: dict[str, Callable[[], list[bytes]]] = {
     "tar": tar_seeds,
     "zip": zip_seeds,
     "wav": wav_seeds,
     "npy": npy_seeds,
     "tfrecord": tfrecord_seeds,
+    "text": text_seeds,
 }

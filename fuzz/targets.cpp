@@ -6,8 +6,10 @@
 #include <vector>
 
 #include "crc32c.h"
+#include "csv.h"
 #include "example.h"
 #include "npy.h"
+#include "records.h"
 #include "tar.h"
 #include "tar_index.h"
 #include "tfrecord.h"
@@ -148,13 +150,70 @@ void tfrecord_target(Bytes bytes) {
   }
 }
 
+// Each block's start, end, count and line, then why it stopped, if `step` bytes arrive at a time.
+std::vector<int64_t> stream_text(Bytes bytes, const text::Grammar& grammar, size_t block_bytes,
+                                 size_t step) {
+  std::vector<int64_t> found;
+  for (int64_t offset = 0, line = 0, end = step;; end += step) {
+    const Memory held = copy_of(bytes.substr(offset, end - offset));
+    const auto sequel = size_t(end) > bytes.size() ? text::Sequel::kEnd : text::Sequel::kMore;
+    const text::Split split = text::split(view_of(held), grammar, sequel, block_bytes, SIZE_MAX);
+    for (const text::Block& block : split.blocks) {
+      REQUIRE(block.count > 0 && holds(view_of(held), block.start, block.end - block.start));
+      for (const int64_t value : {offset + block.start, offset + block.end, block.count,
+                                  line + block.line}) {
+        found.push_back(value);
+      }
+    }
+    REQUIRE(size_t(split.offset) <= held.size());
+    offset += split.offset, line += split.line;
+    if (sequel == text::Sequel::kMore) continue;
+    found.push_back(int64_t(split.stop));
+    return found;
+  }
+}
+
+// The first two bytes choose the grammar and the sizes.
+void text_target(Bytes bytes) {
+  if (bytes.size() < 2) return;
+  const unsigned rules = uint8_t(bytes[0]), sizes = uint8_t(bytes[1]);
+  bytes.remove_prefix(2);
+  const text::Grammar grammar = {
+      text::Kind(rules % 8 % 5), 1 << sizes / 64 % 3, bool(rules & 8),  bool(rules & 16),
+      rules & 32 ? '\t' : ',',   rules & 64 ? -1 : '"', bool(rules & 128),
+  };
+  const size_t block_bytes = sizes % 8 * 5, step = 1 + sizes / 8 % 8 + bytes.size() / 64;
+  const auto found = stream_text(bytes, grammar, block_bytes, bytes.size() + 1);
+  REQUIRE(found == stream_text(bytes, grammar, block_bytes, step));
+  std::vector<text::Field> fields;
+  std::string room;
+  for (size_t at = 0; at + 1 < found.size(); at += 4) {
+    // An index reads from one block's start to the next one's.
+    const int64_t end = at + 5 < found.size() ? found[at + 4] : found[at + 1];
+    const Memory block = copy_of(bytes.substr(found[at], end - found[at]));
+    text::with_scanner(view_of(block), grammar, true, [&](auto scanner) {
+      int64_t count = 0;
+      for (text::Record record; scanner.next(record); ++count) {
+        REQUIRE(record.start <= record.end && record.end <= block.size());
+        const Memory row = copy_of(view_of(block).substr(record.start, record.end - record.start));
+        text::split_fields(view_of(row), grammar, fields);
+        for (const text::Field& field : fields) {
+          REQUIRE(is_inside(field.text, view_of(row)));
+          REQUIRE(text::unescaped(field, grammar, room).size() <= field.text.size());
+        }
+      }
+      REQUIRE(count == found[at + 2]);
+    });
+  }
+}
+
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const auto target =
       std::map<Bytes, void (*)(Bytes)>{
           {"npy", npy_target}, {"tar", tar_target}, {"tfrecord", tfrecord_target},
-          {"wav", wav_target}, {"zip", zip_target},
+          {"wav", wav_target}, {"zip", zip_target}, {"text", text_target},
       }
           .at(std::getenv("FUZZ_PARSER"));
   try {

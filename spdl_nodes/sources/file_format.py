@@ -6,7 +6,7 @@ Worker processes import formats, so a module that holds one should not import to
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeAlias
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -22,6 +22,28 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 Spans: TypeAlias = Sequence[Sequence[int]]
 #: An item, about how many bytes it holds, and the plain data from which to resume after it.
 Record: TypeAlias = tuple[Any, int, Any]
+
+
+class Skipped(NamedTuple):
+    """Stands for the item of a bad record, after which the file goes on."""
+
+    error: Exception
+
+
+class Parsed(NamedTuple):
+    """Items that follow each other in a file."""
+
+    items: list[Any]
+    #: Gives the place from which to resume after `items[i]`.
+    resume_after: Callable[[int], Any]
+
+
+class Bundle(ABC):
+    """Stands for the items of many small records, which the consumer's thread makes at once."""
+
+    @abstractmethod
+    def parse(self) -> Iterator[Parsed | Skipped]:
+        """Give them in order. An error follows the items before it."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,27 @@ class Layout(ABC):
         Nobody will look at the fields in `dropped`, so the item may lack them.
         """
 
+    def attach(self, name: str) -> None:  # noqa: B027
+        """Learn the file's name, before any other call."""
+
+    def skipped(self) -> Iterator[tuple[int, Exception]]:
+        """Give the bad records that the index leaves out: the next good one's number, and why."""
+        return iter(())
+
+
+class RunLayout(Layout):
+    """For records so small that they are best read many at a time."""
+
+    @abstractmethod
+    def locate_run(self, numbers: list[int]) -> tuple[Spans, Callable[[list[bytes]], list[Any]]]:
+        """Like `locate`, for sorted `numbers`, which may repeat. It makes a list of the items."""
+
+    def locate(
+        self, number: int, dropped: Collection[str]
+    ) -> tuple[Spans, Callable[[list[bytes]], Any]]:
+        spans, make = self.locate_run([number])
+        return spans, lambda parts: make(parts)[0]
+
 
 class FileFormat(ABC):
     """A format with its options. It pickles."""
@@ -56,6 +99,10 @@ class FileFormat(ABC):
     index_version = 1
     #: Making an item can find damage that `scan` does not.
     checks_records = False
+    #: It leaves out bad records by itself: `scan` from the index, and `records` as `Skipped`.
+    skips_records = False
+    #: Its layouts are `RunLayout`s, and it streams `Bundle`s.
+    has_small_records = False
 
     def __init__(self, max_bytes: int | None = None) -> None:
         #: The most that one record may inflate to, if not the parsers' default.
@@ -95,7 +142,7 @@ class FileFormat(ABC):
 
 def naming(error: Exception, name: str) -> Exception:
     """Return a parser's error with its file's name in the message. Others have it already."""
-    if not isinstance(error, FormatError):
+    if not isinstance(error, FormatError) or str(error).startswith(f"{name}: "):
         return error
     return FormatError(f"{name}: {error}").with_traceback(error.__traceback__)
 

@@ -3,13 +3,13 @@
 import logging
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries
+from spdl_nodes.engine.chunk import MAX_CHUNK, Chunk, Cursor, Entry, Lazy, Mark, chunked, entries
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import StateMismatch, release_frames
 from spdl_nodes.engine.indices import Indices
@@ -17,11 +17,13 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import child_position
 from spdl_nodes.io import FormatError
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.state import Tie
+from spdl_nodes.sources.bundles import Unbundled, gathered
 from spdl_nodes.sources.file_feed import FileFeed, ReadAhead
-from spdl_nodes.sources.file_format import FileFormat, naming, unreadable
+from spdl_nodes.sources.file_format import FileFormat, Skipped, naming, unreadable
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.storage import DownloadError, ObjectChanged, is_url
@@ -104,10 +106,11 @@ class FileStream(Operation[Any]):
             for number, _, _ in islice(numbers, self._cycle() + self._ahead):
                 yield number
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         numbers = entries(self.input._open(epoch.in_order(), cursor))
-        self._reading_stats(self._label())
-        return chunked(_Reading(self, epoch, cursor).entries(numbers))
+        gather = gathered if self._format.has_small_records else chunked
+        return gather(_Reading(self, epoch, cursor).entries(numbers))
 
     def _positions_hold(self, handover: Handover) -> bool:
         return True
@@ -155,9 +158,11 @@ class _Reading:
         self._stats = node._reading_stats(node._label())
         self._met: list[int] = []
         self._feeds: dict[_File, FileFeed] = {}
-        self._errors: list[Exception] = []
+        self._unbundled: dict[_File, Unbundled] = {}
+        self._errors: deque[Exception] = deque(maxlen=10)
 
-    def entries(self, numbers: Iterator[Entry]) -> Iterator[Entry]:
+    def entries(self, numbers: Iterator[Entry]) -> Iterator[Any]:
+        """Give entries and, of small records, whole chunks too."""
         scope = self._epoch.scope
         scope.wakers.add(self._cancel)
         try:
@@ -179,8 +184,8 @@ class _Reading:
                 yield _File(number, len(self._met) - 1, before, origin, saved)
             before = after
 
-    def _interleaved(self, files: Iterator[_File]) -> Iterator[Entry]:
-        node, feeds, stats = self._node, self._feeds, self._stats
+    def _interleaved(self, files: Iterator[_File]) -> Iterator[Any]:
+        node, feeds, unbundled = self._node, self._feeds, self._unbundled
         cycle, turns, inherited = node._cycle(), self._saved["turns"], self._saved["inherited"]
         first = list(islice(files, len(turns) or cycle))
         if turns:
@@ -195,16 +200,22 @@ class _Reading:
         newest = max((at for at, number in enumerate(self._met) if number in listed), default=0)
         gave_any = bool(self._progress)
         while places:
-            file, delivered, _, _ = places.popleft()
+            if unbundled and (count := min(unbundled[place.file].ready for place in places)):
+                cursor = partial(
+                    _cursor, node._key, met=self._met, newest=newest, inherited=inherited
+                )
+                yield self._rounds(places, min(count, MAX_CHUNK // len(places) + 1), cursor)
+                continue
+            file, delivered, _, _ = place = places.popleft()
             feed = feeds[file]
             try:
-                record = feed.take()
+                record = unbundled.get(file, feed).take()
             except Exception as error:
                 self._fail(file, delivered, error)
                 record = None
             if record is None:
-                stats.seconds += feed.seconds / cycle
                 del feeds[file]
+                unbundled.pop(file, None)
                 if waiting:  # The next file takes the turn of the one that has ended.
                     places.appendleft(place := waiting.popleft())
                     newest = place.file.ordinal
@@ -213,15 +224,41 @@ class _Reading:
                 elif (early := next(upcoming, None)) is not None and early not in node._early:
                     node._early[early] = node._feed(early, None)
                 continue
-            stats.items += 1
+            if type(record[0]) is Skipped:
+                self._fail(file, delivered, record[0].error, ends_file=False)
+                places.appendleft(place)
+                continue
             gave_any = True
             places.append(_Place(file, delivered + 1, record[2], feed.file.known))
             mark = partial(_cursor, node._key, tuple(places), self._met, newest, inherited)
             yield record[0], file.origin + delivered, mark
         if self._errors and not gave_any:
-            raise unreadable(node._format.reader, self._errors)
+            raise unreadable(node._format.reader, list(self._errors))
         if self._met and not gave_any:
             self._explain_emptiness()
+
+    def _rounds(self, places: deque[_Place], count: int, cursor: Callable[..., Cursor]) -> Chunk:
+        """Take `count` records of each open file, in the order that single turns would give."""
+        before, width = tuple(places), len(places)
+        items, positions, resumes = [None] * (count * width), [0] * (count * width), []
+        for turn, (file, delivered, _, _) in enumerate(before):
+            items[turn::width], resume_after = self._unbundled[file].take_many(count)
+            positions[turn::width] = range(file.origin + delivered, file.origin + delivered + count)
+            resumes.append((resume_after, self._feeds[file].file.known))
+
+        def after(turn: int, taken: int) -> _Place:
+            place, (resume_after, known) = before[turn], resumes[turn]
+            if not taken:
+                return place
+            return _Place(place.file, place.delivered + taken, resume_after(taken - 1), known)
+
+        def places_after(offset: int) -> tuple[_Place, ...]:
+            turns = range(offset + 1, offset + 1 + width)
+            return tuple(after(turn % width, turn // width) for turn in turns)
+
+        places.clear()
+        places.extend(places_after(len(items) - 1))
+        return Chunk(items, positions, Lazy(lambda at: cursor(places_after(at)), range(len(items))))
 
     def _explain_emptiness(self) -> None:
         locations = self._node._files.locations
@@ -233,12 +270,14 @@ class _Reading:
     def _open(self, file: _File) -> _Place:
         early = None if file.saved else self._node._early.pop(file.number, None)
         self._feeds[file] = early or self._node._feed(file.number, file.saved)
+        if self._node._format.has_small_records:
+            self._unbundled[file] = Unbundled(self._feeds[file])
         self._epoch.scope.check()  # A cancel just now has missed this feed.
         delivered, resume, *known = file.saved or (0, None)
         return _Place(file, delivered, resume, tuple(known) or None)
 
-    def _fail(self, file: _File, delivered: int, raised: Exception) -> None:
-        """Raise the error that has ended a file, or report it."""
+    def _fail(self, file: _File, delivered: int, raised: Exception, ends_file: bool = True) -> None:
+        """Raise the error of a file or of one record, or report it."""
         node = self._node
         name = node._files.locations[file.number].name
         if isinstance(raised, ObjectChanged) and file.saved and delivered == file.saved[0]:
@@ -248,7 +287,10 @@ class _Reading:
             ) from raised
         known = self._feeds[file].file.known
         is_unchecked = bool(known and known[1]) and not node._format.checks_records
-        error = naming(_with_hint(raised, name, delivered, is_unchecked), name)
+        # What a parser of text has named is a fault of the text, not of its storage.
+        if ends_file and not str(raised).startswith(f"{name}: "):
+            raised = _with_hint(raised, name, delivered, is_unchecked)
+        error = naming(raised, name)
         error.add_note(f"Raised in stage {node._label()!r}, after {delivered} records of {name}.")
         if not (node._skips_damage and isinstance(error, FormatError | OSError)):
             raise error from error.__cause__

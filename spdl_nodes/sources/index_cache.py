@@ -44,7 +44,8 @@ class IndexCache:
         self._format, self._cache_dir = file_format, cache_dir
         self._thorough = thorough and file_format.checks_records
         kind = VERSION, file_format.reader, file_format.index_version, file_format.arguments()
-        self._kind = (*kind, file_format.decoding()) if self._thorough else kind
+        parses = self._thorough or file_format.skips_records
+        self._kind = (*kind, file_format.decoding()) if parses else kind
 
     def summary(self, location: Location) -> Summary | None:
         """Return what a stored index says of the file, if it is up to date."""

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import accumulate
@@ -13,7 +14,7 @@ from typing import Any
 from spdl_nodes.engine.readers import Read
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._native_ranges import read_ranges
-from spdl_nodes.sources.file_format import Arrays, FileFormat, Layout, naming, unreadable
+from spdl_nodes.sources.file_format import Arrays, FileFormat, Layout, Spans, naming, unreadable
 from spdl_nodes.sources.index_cache import Busy, IndexCache, stamp_of
 from spdl_nodes.sources.index_format import Summary
 from spdl_nodes.storage import Location, ObjectChanged
@@ -64,22 +65,43 @@ class IndexedFiles:
         len(self)
         return self._digest
 
+    @property
+    def starts(self) -> list[int]:
+        """The number of each file's first record, and then the total."""
+        return self._starts or self._survey()
+
     def damage(self) -> list[tuple[int, str, Exception]]:
-        """Return, for each file that ends early, the number of the next record, name and error."""
-        starts = self._starts or self._survey()
-        return [
-            (end, location.name, naming(FormatError(summary.damage), location.name))
-            for location, summary, end in zip(
-                self.locations, self._summaries, starts[1:], strict=True
-            )
-            if summary.damage
-        ]
+        """Return, for each loss, the number of the next record, the file's name and the error."""
+        starts, found = self.starts, []
+        for file, summary in enumerate(self._summaries):
+            name = self.locations[file].name
+            if self._format.skips_records and summary.count:
+                skipped = self.layout(file).skipped()
+                found += [(starts[file] + number, name, error) for number, error in skipped]
+            if summary.damage:
+                found.append((starts[file + 1], name, naming(FormatError(summary.damage), name)))
+        return found
+
+    def layout(self, file: int) -> Any:
+        """Return the layout of a file that has records."""
+        len(self)
+        return self._layouts.get(file) or self._load(file)
+
+    def read_spans(self, file: int, spans: Spans) -> list[bytes]:
+        """Return parts of a file, which must still be the one that was indexed."""
+        ((status, parts),) = read_ranges([(self.locations[file].name, spans)])
+        if status != self._summaries[file].stamp:
+            self._excuse(file, status)
+        return parts  # type: ignore[no-any-return]
 
     def read(
         self, indices: Sequence[int], dropped: Collection[str] = ()
     ) -> tuple[list[Any], Exception | None]:
         """Return the items up to the first that cannot be read, and that one's error."""
         starts, layouts = self._starts or self._survey(), self._layouts
+        if self._format.has_small_records:
+            with suppress(Exception):  # One by one, the error comes in its place.
+                return self._read_together(indices), None
         requests, makers, items = [], [], []
         failure: Exception | None = None
         for index in indices:
@@ -100,6 +122,28 @@ class IndexedFiles:
             except Exception as error:
                 return items, naming(error, self.locations[file].name)
         return items, failure
+
+    def _read_together(self, indices: Sequence[int]) -> list[Any]:
+        starts, ascending = self._starts, sorted(indices)
+        requests, makers, done = [], [], 0
+        while done < len(ascending):
+            file = bisect_right(starts, ascending[done]) - 1
+            first, end = starts[file], bisect_left(ascending, starts[file + 1], done)
+            spans, make = self.layout(file).locate_run([i - first for i in ascending[done:end]])
+            requests.append((self.locations[file].name, spans))
+            makers.append((file, make))
+            done = end
+        items: list[Any] = []
+        for (file, make), (status, parts) in zip(makers, read_ranges(requests), strict=True):
+            if status != self._summaries[file].stamp:
+                self._excuse(file, status)
+            items += make(parts)
+        if ascending == indices:
+            return items
+        placed = items.copy()
+        for place, item in zip(sorted(range(done), key=indices.__getitem__), items, strict=True):
+            placed[place] = item
+        return placed
 
     def _survey(self) -> list[int]:
         found = dict(enumerate(_map(self._cache.summary, self.locations)))
@@ -134,7 +178,7 @@ class IndexedFiles:
     def _build(self, file: int, wait: bool = True) -> Summary:
         summary, arrays, is_stored = self._cache.index(self.locations[file], wait)
         if summary.count and not is_stored:
-            self._layouts[file] = self._format.layout(arrays)
+            self._keep_layout(file, arrays)
         return summary
 
     def _build_unless_busy(self, file: int) -> Summary | None:
@@ -144,7 +188,15 @@ class IndexedFiles:
             return None
 
     def _load(self, file: int) -> Layout:
-        layout = self._layouts[file] = self._format.layout(self._same_index(file))
+        return self._keep_layout(file, self._same_index(file))
+
+    def _keep_layout(self, file: int, arrays: Arrays) -> Layout:
+        layout = self._format.layout(arrays)
+        try:
+            layout.attach(name := self.locations[file].name)
+        except FormatError as error:
+            raise naming(error, name) from None
+        self._layouts[file] = layout
         return layout
 
     def _same_index(self, file: int) -> Arrays:

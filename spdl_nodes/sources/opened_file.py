@@ -30,7 +30,7 @@ class OpenedFile:
         detect: Callable[[bytes], str | None],
         known: tuple[str, bool] | None,
     ) -> None:
-        self._location, self._detect = location, detect
+        self.name, self._location, self._detect = location.name, location, detect
         #: Its version, and whether it is compressed. None until it has first been read.
         self.known = known
         #: Its first bytes as they are stored, once those have been read.

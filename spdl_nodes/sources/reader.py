@@ -1,15 +1,17 @@
 """`read_files`: the node of any reader, indexed or streaming, from its format."""
 
 from collections.abc import Iterator
+from time import perf_counter
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
-from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.quasi_random import Pages
 from spdl_nodes.nodes.source import IndexedSource
@@ -25,7 +27,7 @@ class ReaderOptions(StorageOptions, total=False):
 
     #: None indexes the files if all are local and uncompressed, and else streams them.
     indexed: bool | None
-    #: "skip" drops the rest of a broken file, and lists it in `node.failures()`.
+    #: "skip" drops a bad line of text or the rest of a broken file; see `node.failures()`.
     on_error: Literal["raise", "skip"]
     #: How many files a stream reads in turn. By default 8 if it is shuffled, and else 1.
     interleave: int | None
@@ -89,12 +91,33 @@ class IndexedReader(IndexedSource[Any]):
 
     def _bind(self, run: Run) -> None:
         super()._bind(run)
-        self._read = self._reader = ReadRecords(self._label(), self._dataset)
+        self._records = ReadRecords(self._label(), self._dataset)
+        # A stage's workers would read small records one by one, which costs more than it saves.
+        self._read = None if self._format.has_small_records else self._records
+
+    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
+        chunks = self._blocks(epoch, indices)
+        return chunks if self._read else self._in_runs(epoch, chunks)
+
+    @timed
+    def _in_runs(self, epoch: Epoch, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        sizer = Sizer()
+        for chunk in chunks:
+            done = 0
+            while done < len(chunk):
+                epoch.scope.check()
+                started = perf_counter()
+                items, error = self._records.read_run(chunk.items[done : done + sizer.size], ())
+                sizer.record(len(items), perf_counter() - started)
+                if items:
+                    yield chunk[done : done + len(items)].holding(items)
+                if error is not None:
+                    raise error
+                done += len(items)
 
     def _pages(self) -> Pages:
         """For `shuffle(window=)`, each file is a page."""
-        self._length()
-        return Pages(np.array(self._dataset._starts))
+        return Pages(np.array(self._dataset.starts))
 
     def _blocks(self, epoch: Epoch, indices: Indices) -> Iterator[Chunk]:
         if self._dataset not in epoch.shared:

@@ -52,7 +52,7 @@ def test_the_native_parsers_under_sanitizers(tmp_path):
     compiler = shlex.split(os.environ.get("CXX", "c++"))
     compile_targets(compiler, tmp_path / "replay", str(FOLDER / "replay.cpp"))
     for parser in SEEDS:
-        count = 400 if parser == "tar" else 3000
+        count = {"tar": 400, "text": 1000}.get(parser, 3000)
         run = subprocess.run(
             tmp_path / "replay",
             input=b"".join(struct.pack("I", len(data)) + data for data in mutants(parser, count)),
@@ -95,7 +95,7 @@ PUBLIC_CALLS = {
 }
 
 
-@pytest.mark.parametrize("parser", SEEDS)
+@pytest.mark.parametrize("parser", PUBLIC_CALLS)
 def test_the_public_functions_raise_only_format_errors(parser):
     refused = 0
     for data in mutants(parser, 2000):
