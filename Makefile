@@ -1,4 +1,4 @@
-# Each target first sets up what it needs in .venv; see docs/install.md.
+# Each target but the GPU ones first sets up what it needs in .venv; see docs/install.md.
 
 # Passed through the environment and unexpanded, so that any character in a path stays text.
 override FOLDER := $(value FOLDER)
@@ -7,8 +7,10 @@ export FOLDER PYTHON
 
 SETUP := bash scripts/setup.sh
 RUN := .venv/bin/python -m
+GPU_CHECK := "$${PYTHON:-$(firstword $(wildcard .venv/bin/python) python3)}" scripts/gpu_check.py
+FOR_PYTHON := 3.12
 
-.PHONY: help demo test test-3.14 lint bench fuzz
+.PHONY: help demo test test-3.14 lint bench fuzz gpu-check gpu-wheels
 # The targets share one .venv.
 .NOTPARALLEL:
 
@@ -19,6 +21,8 @@ help:
 	@echo 'make lint                run ruff and mypy'
 	@echo 'make bench               run the benchmarks'
 	@echo 'make fuzz [FUZZ=options] fuzz each parser for ten minutes under sanitizers; needs clang'
+	@echo 'make gpu-check           build, then run every GPU test and benchmark; needs no network'
+	@echo 'make gpu-wheels          download what gpu-check lacks on an offline machine'
 
 demo:
 	@$(SETUP) demo
@@ -26,7 +30,7 @@ demo:
 
 test:
 	@$(SETUP) test
-	OMP_WAIT_POLICY=passive $(RUN) pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_WAIT_POLICY=passive $(RUN) pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-3.14:
 	@$(SETUP) test
@@ -48,3 +52,9 @@ bench:
 fuzz:
 	@$(SETUP)
 	$(RUN) fuzz $(FUZZ)
+
+gpu-check:
+	$(GPU_CHECK)
+
+gpu-wheels:
+	$(GPU_CHECK) --fetch $(FOR_PYTHON)

@@ -67,19 +67,22 @@ struct Row {
   }
 };
 
-// The inputs of one output along an axis: a triangle that widens as the picture shrinks.
+// The samples of one output along an axis: a triangle that widens as the picture shrinks. The crop
+// is in pixels, and a sample covers `cell` of them.
 struct Taps {
-  int first, last;
+  int origin, first, last;
   float center, slope;
 
-  SPDL_NODES_ANYWHERE Taps(int index, int inputs, int outputs) {
-    const float scale = float(inputs) / float(outputs), reach = scale > 1 ? scale : 1;
-    center = scale * (float(index) + 0.5f) - 0.5f;
+  SPDL_NODES_ANYWHERE Taps(int index, int outputs, int crop_start, int crop_length, int cell) {
+    const int lead = crop_start % cell, samples = (lead + crop_length + cell - 1) / cell;
+    const float scale = float(crop_length) / float(outputs * cell), reach = scale > 1 ? scale : 1;
+    origin = crop_start / cell;
+    center = float(lead) / float(cell) + scale * (float(index) + 0.5f) - 0.5f;
     slope = 1 / reach;
     first = int(center - reach + 1);
     last = int(center + reach);
     if (first < 0) first = 0;
-    if (last >= inputs) last = inputs - 1;
+    if (last >= samples) last = samples - 1;
   }
 
   SPDL_NODES_ANYWHERE float weight(int index) const {
@@ -87,26 +90,27 @@ struct Taps {
   }
 };
 
-template <typename Sample>
-SPDL_NODES_ANYWHERE Yuv resample(const Job& job, int frame, int y, int x) {
-  const Taps down(y, job.crop_height, job.height), across(x, job.crop_width, job.width);
-  Yuv sum{0, 0, 0};
+// Luma has one channel, with a sample for each pixel. Chroma has two, for each two by two.
+template <typename Sample, int kChannels>
+SPDL_NODES_ANYWHERE void resample(const Job& job, const uint8_t* plane, int y, int x,
+                                  float (&sum)[kChannels]) {
+  const Taps down(y, job.height, job.top, job.crop_height, kChannels);
+  const Taps across(x, job.width, job.left, job.crop_width, kChannels);
   float total = 0;
   for (int row = down.first; row <= down.last; ++row) {
-    const Row<Sample> samples(job, frame, job.top + row);
-    Yuv line{0, 0, 0};
-    float line_total = 0;
+    const auto* samples = reinterpret_cast<const Sample*>(plane + (down.origin + row) * job.pitch);
+    float line[kChannels] = {}, line_total = 0;
     for (int column = across.first; column <= across.last; ++column) {
-      const Yuv sample = samples[job.left + column];
       const float weight = across.weight(column);
-      line = {line.y + weight * sample.y, line.u + weight * sample.u, line.v + weight * sample.v};
+      for (int c = 0; c < kChannels; ++c) {
+        line[c] += weight * float(samples[(across.origin + column) * kChannels + c]);
+      }
       line_total += weight;
     }
-    const float weight = down.weight(row);
-    sum = {sum.y + weight * line.y, sum.u + weight * line.u, sum.v + weight * line.v};
-    total += weight * line_total;
+    for (int c = 0; c < kChannels; ++c) sum[c] += down.weight(row) * line[c];
+    total += down.weight(row) * line_total;
   }
-  return {sum.y / total, sum.u / total, sum.v / total};
+  for (int c = 0; c < kChannels; ++c) sum[c] /= total;
 }
 
 SPDL_NODES_ANYWHERE uint32_t level(float value) {
@@ -154,7 +158,10 @@ SPDL_NODES_ANYWHERE void run_thread(const Job& job, int block, int thread) {
   if (y >= job.height || x >= job.width) return;
   uint8_t* out = job.out + frame * job.out_frame + y * job.out_row + x * job.out_column;
   if constexpr (kResizes) {
-    store_pixel(job, out, to_rgb(job.color, resample<Sample>(job, frame, y, x)));
+    float luma[1] = {}, chroma[2] = {};
+    resample<Sample>(job, job.luma + frame * job.frame_stride, y, x, luma);
+    resample<Sample>(job, job.chroma + frame * job.frame_stride, y, x, chroma);
+    store_pixel(job, out, to_rgb(job.color, {luma[0], chroma[0], chroma[1]}));
   } else {
     const Row<Sample> samples(job, frame, job.top + y);
     if (x + kRun <= job.width) {
@@ -172,8 +179,9 @@ SPDL_NODES_ANYWHERE void run_thread(const Job& job, int block, int thread) {
 // Calls `Launcher::run<Sample, kResizes>(job, arguments...)` for the job's kind.
 template <typename Launcher, typename... Arguments>
 void dispatch(const Job& job, Arguments... arguments) {
-  if (job.bits > 8 && resizes(job)) return Launcher::template run<uint16_t, true>(job, arguments...);
-  if (job.bits > 8) return Launcher::template run<uint16_t, false>(job, arguments...);
+  const bool wide = job.bits > 8;
+  if (wide && resizes(job)) return Launcher::template run<uint16_t, true>(job, arguments...);
+  if (wide) return Launcher::template run<uint16_t, false>(job, arguments...);
   if (resizes(job)) return Launcher::template run<uint8_t, true>(job, arguments...);
   Launcher::template run<uint8_t, false>(job, arguments...);
 }

@@ -6,12 +6,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Literal
 
 from spdl_nodes import __version__
 
 REQUIRED_PACKAGES = ("torch", "torchdata", "torchcodec", "numpy", "fsspec", "tqdm")
+EXTRAS = {
+    "av": (["av"], "filter graphs, bitstream filters and remuxing"),
+    "text": (["tokenizers"], "tokenizing"),
+    "tables": (["pyarrow"], "Parquet and Arrow"),
+    "config": (["hydra-core", "pyyaml"], "graphs from configuration files"),
+    "plot": (["matplotlib"], "plots"),
+    "s3": (["s3fs"], "s3:// URLs"),
+    "gcs": (["gcsfs"], "gs:// URLs"),
+    "lightning": (["lightning"], "sn.lightning"),
+    "hf": (["transformers", "accelerate"], "sn.hf"),
+}
 REBUILD = "run `make test` or `pip install .` in the source folder"
 
 
@@ -101,6 +112,50 @@ def _cuda() -> Finding:
     return Finding("off", "torch sees no GPU", fix)
 
 
+def _cuda_kernel() -> Finding:
+    try:
+        module = import_module("spdl_nodes.io._native_cuda")
+    except ModuleNotFoundError:
+        fix = f"put nvcc 12 or later on PATH; then {REBUILD}"
+        return Finding("off", "built without it; only video on a GPU needs it", fix)
+    major, minor = divmod(module.CUDA_VERSION // 10, 100)
+    detail = f"built by CUDA {major}.{minor}, for compute capability 8.0 and up"
+    import torch
+
+    if torch.cuda.is_available():
+        from spdl_nodes.io import nv12_to_rgb
+
+        try:
+            nv12_to_rgb(torch.zeros(1, 3, 2, dtype=torch.uint8, device="cuda")).cpu()
+        except RuntimeError as error:
+            fix = f"update the driver, or rebuild with the nvcc of CUDA {torch.version.cuda}"
+            return Finding("off", f"{detail}, but {_first_line(error)}", fix)
+    return Finding("ok", detail)
+
+
+def _nvdec() -> Finding:
+    try:
+        module = import_module("PyNvVideoCodec")
+    except ModuleNotFoundError:
+        fix = "pip install 'spdl_nodes[nvdec]'"
+        return Finding("off", "no PyNvVideoCodec, for decoding video on a GPU", fix)
+    except Exception as error:
+        fix = "install NVIDIA's driver; in a container, add 'video' to NVIDIA_DRIVER_CAPABILITIES"
+        return Finding("off", f"PyNvVideoCodec does not load: {_first_line(error)}", fix)
+    return Finding("ok", f"PyNvVideoCodec {module.__version__}")
+
+
+def _extra(name: str) -> Finding:
+    """It imports nothing, since these packages take seconds to load."""
+    packages, purpose = EXTRAS[name]
+    try:
+        return Finding("ok", ", ".join(f"{package} {version(package)}" for package in packages))
+    except PackageNotFoundError as error:
+        return Finding(
+            "off", f"no {error.name}, for {purpose}", f"pip install 'spdl_nodes[{name}]'"
+        )
+
+
 def run_doctor() -> int:
     """Print one line a part. Return 1 if a part that the package needs is broken."""
     checks: dict[str, Callable[[], Finding]] = {
@@ -110,6 +165,9 @@ def run_doctor() -> int:
         "JPEG": _jpeg,
         "FFmpeg": _ffmpeg,
         "CUDA": _cuda,
+        "CUDA kernel": _cuda_kernel,
+        "NVDEC": _nvdec,
+        **{f"[{name}]": partial(_extra, name) for name in EXTRAS},
     }
     print(f"spdl_nodes {__version__}, Python {platform.python_version()}, {platform.platform()}")
     broken = False

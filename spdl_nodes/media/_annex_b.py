@@ -13,11 +13,11 @@ class AnnexB:
     def __init__(self, codec: str, extradata: bytes) -> None:
         self._codec = codec
         if not extradata or extradata.startswith((_START, _START[1:])):
-            self._length_bytes, self._parameter_sets = 0, _split(extradata)
+            self._length_bytes, self.parameter_sets = 0, _split(extradata)
             return
         try:
             read = _read_avcc if codec == "h264" else _read_hvcc
-            self._length_bytes, self._parameter_sets = read(extradata)
+            self._length_bytes, self.parameter_sets = read(extradata)
         except IndexError:
             raise FormatError(f"the {codec} stream's header is cut off") from None
 
@@ -41,7 +41,7 @@ class AnnexB:
     def joined(self, units: list[bytes], with_parameter_sets: bool) -> bytes:
         if with_parameter_sets:
             at = int(bool(units) and self._kind(units[0]) == _DELIMITER[self._codec])
-            units = [*units[:at], *self._parameter_sets, *units[at:]]
+            units = [*units[:at], *self.parameter_sets, *units[at:]]
         return _START.join([b"", *units])
 
     def _kind(self, unit: bytes) -> int:

@@ -10,9 +10,8 @@ from spdl_nodes.io import FormatError
 from spdl_nodes.io._gpu import Device, Gpu, find_gpu, hand_over
 from spdl_nodes.io._nv12 import Surface, make_job
 from spdl_nodes.media._annex_b import AnnexB
+from spdl_nodes.media._demuxers import DISCARD
 from spdl_nodes.media._nvdec_sessions import Kind, Session, give_back, kind_of, take_session
-
-_DISCARD = 4  # FFmpeg's flag for a packet to decode but not show, as before an edit list's start.
 
 
 class GpuFrame(NamedTuple):
@@ -55,15 +54,13 @@ class GpuDecoder:
         self.close()
 
     def decode(self, packet: Any) -> list[GpuFrame]:
-        pts = packet.dts if packet.pts is None else packet.pts
-        if pts is None:
-            raise FormatError("its packets have no timestamps, which NVDEC needs; remux it")
-        self._in_order |= packet.pts is None
+        if (pts := packet.pts) is None:
+            raise FormatError("a packet has no timestamp, which NVDEC needs; use the device 'cpu'")
         data = self._bitstream(packet, pts)
         if not data:
             return []
         self._started = True
-        self._pending[pts] = not packet.flags & _DISCARD
+        self._pending[pts] = not packet.flags & DISCARD
         return self._frames(self._call(data, pts))
 
     def drain(self) -> list[GpuFrame]:
@@ -119,7 +116,7 @@ class GpuDecoder:
         return out
 
     def _begin_run(self) -> None:
-        self._started = self._in_order = False
+        self._started = False
         #: For each picture that is still in the decoder, by its pts, whether it is to be shown.
         self._pending: dict[int, bool] = {}
         self._earliest: int | None = None
@@ -150,8 +147,6 @@ class GpuDecoder:
     def _frames(self, decoded: list[tuple[int, Surface]]) -> list[GpuFrame]:
         frames = []
         for pts, surface in decoded:
-            if self._in_order:  # Only decoding times are known: the nth frame has the nth of them.
-                pts = min(self._pending, default=pts)
             if pts not in self._pending:
                 self._open_session().reusable = False
                 raise FormatError(

@@ -1,10 +1,13 @@
 """Most tests here run twice: on a stand-in, and under the mark `gpu` on a real one."""
 
+import sys
+
 import pytest
 import torch
 from fake_gpu import FakeGpu
 
 from spdl_nodes.io import _gpu
+from spdl_nodes.media import _nvdec_sessions
 
 
 def pytest_configure(config):
@@ -40,3 +43,20 @@ def gpu(request):
     if request.param == "real":
         return RealGpu(torch.device("cuda"), "the test")
     return request.getfixturevalue("fake_gpu")
+
+
+@pytest.fixture
+def made(gpu, monkeypatch):
+    """Install the library, and return the arguments of each decoder that it has made."""
+    if isinstance(gpu, FakeGpu):
+        from fake_nvdec import FakeNvdec
+
+        monkeypatch.setitem(sys.modules, "PyNvVideoCodec", FakeNvdec(gpu))
+    try:
+        library = _nvdec_sessions.library()
+    except (ImportError, RuntimeError):
+        pytest.skip("needs PyNvVideoCodec and the driver's video libraries")
+    calls, create = [], library.CreateDecoder
+    monkeypatch.setattr(library, "CreateDecoder", lambda **kw: calls.append(kw) or create(**kw))
+    monkeypatch.setattr(_nvdec_sessions, "_idle", _nvdec_sessions._Idle())
+    return calls

@@ -171,6 +171,18 @@ def test_the_dataset_is_read_on_the_loops_thread(gpu):
     assert set(sn.source(Threads([0] * 4)).to_device("cuda")) == {threading.get_ident()}
 
 
+def test_workers_inherit_the_loops_gpu(monkeypatch):
+    thread = threading.local()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: getattr(thread, "index", 0))
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: setattr(thread, "index", index))
+    torch.cuda.set_device(3)
+    with (
+        sn.source(range(4)).map(lambda _: torch.cuda.current_device(), workers=2).prefetch() as node
+    ):
+        assert list(node) == [3] * 4
+
+
 def test_the_padding_mask_goes_along(gpu):
     node = sn.source(range(3)).shard(1, 2, tail="mask").batch(2).collate().to_device("cuda")
     ((_, valid),) = node
