@@ -14,7 +14,7 @@ from spdl_nodes.dataloader.iterator import LoaderIterator
 from spdl_nodes.engine.epoch import Failure
 from spdl_nodes.engine.errors import one_of, whole_number
 from spdl_nodes.engine.options import Catch, Settings
-from spdl_nodes.engine.run import Stats
+from spdl_nodes.engine.stats import Stats
 from spdl_nodes.nodes.node import Node
 
 T = TypeVar("T", covariant=True)

@@ -11,7 +11,7 @@ from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.options import Settings
-from spdl_nodes.engine.run import StageStats, Stats
+from spdl_nodes.engine.stats import StageStats, Stats
 from spdl_nodes.engine.work import Failed
 
 _log = logging.getLogger("spdl_nodes")

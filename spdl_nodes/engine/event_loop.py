@@ -55,6 +55,10 @@ class AsyncBackend:
         if self._gate.enter(job):
             self._soon(self._open_lane, job)
 
+    def resize(self, workers: int) -> None:
+        for job in self._gate.resize(workers):
+            self._soon(self._open_lane, job)
+
     def abandon(self, job: Job) -> None:
         self._soon(self._cancel, job)
 

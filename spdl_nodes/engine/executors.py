@@ -17,9 +17,11 @@ from spdl_nodes.engine import pickling, shipment
 from spdl_nodes.engine.dask import DASK_CHUNK_SECONDS, ClientWatch, is_dask
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.gate import Gate
-from spdl_nodes.engine.options import check_backend, own_cpus
+from spdl_nodes.engine.hooks import TaskHooks
+from spdl_nodes.engine.limits import own_cpus
+from spdl_nodes.engine.options import check_backend
 from spdl_nodes.engine.pool import Inbox, Job, Pool, Worker, worker_class
-from spdl_nodes.engine.work import Outcome
+from spdl_nodes.engine.work import Outcome, measured
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,6 +45,10 @@ class ExecutorBackend:
 
     def start(self) -> None:
         """The executor starts its own workers."""
+
+    def resize(self, workers: int) -> None:
+        for job in self._gate.resize(workers):
+            self._launch(job)
 
     def submit(self, job: Job) -> None:
         if self._gate.enter(job):
@@ -119,7 +125,8 @@ def _run_if_known(token: str, keys: bytes, seconds: float, nonce: str) -> bytes:
     if (task := shipment._unpacked.get(token)) is None:
         return _LACKS_TASK
     try:
-        return pickling.dumps(task(pickling.loads_from_parent(keys), seconds), for_parent=True)
+        outcome = measured(task, pickling.loads_from_parent(keys), seconds)
+        return pickling.dumps(outcome, for_parent=True)
     except BaseException as error:
         return pickling.dumps(error, for_parent=True)
 
@@ -227,6 +234,8 @@ class _Queued:
 
 class _Plain:
     """A `Task` that makes one call."""
+
+    hooks: TaskHooks | None = None
 
     def __init__(self, function: Callable[[], Any]) -> None:
         self._function = function

@@ -8,10 +8,10 @@ from typing import Any, NoReturn, Protocol
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import PipelineFailure, release_frames
-from spdl_nodes.engine.notes import locate
+from spdl_nodes.engine.notes import locate, say_where_added
 from spdl_nodes.engine.options import Settings
-from spdl_nodes.engine.run import StageStats
 from spdl_nodes.engine.seeds import first_position
+from spdl_nodes.engine.stats import StageStats
 from spdl_nodes.engine.work import Failed, Outcome
 
 _JUDGED_AFTER = 100
@@ -22,7 +22,9 @@ _ERRORS_SHOWN = 10
 
 class Stage(Protocol):
     name: str
-    stats: StageStats
+
+    @property
+    def stats(self) -> StageStats: ...
 
 
 class Tally:
@@ -82,6 +84,7 @@ class Tally:
         error = failed.error
         if failed.item is not None:
             locate(error, self._stage.name, position, failed.item)
+            say_where_added(error, self._stage.stats)
             if isinstance(error, self._settings.tolerated):
                 return error
         raise error

@@ -26,6 +26,7 @@ class InterpreterWorker(Worker):
             if token not in self._known:  # Its imports do not count towards a timeout.
                 self._call(token, task, [], 0.0)
                 self._known.add(token)
+                job.cold = True
             job.started = perf_counter()
             return self._call(token, task, job.keys, job.seconds)
         except Exception as error:

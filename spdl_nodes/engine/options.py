@@ -1,6 +1,5 @@
 """The options that every transform takes."""
 
-import os
 import platform
 import sys
 from collections.abc import Hashable
@@ -10,6 +9,7 @@ from fractions import Fraction
 from typing import Any, Literal, TypedDict
 
 from spdl_nodes.engine.errors import one_of, whole_number
+from spdl_nodes.engine.limits import own_cpus
 
 Catch = type[Exception] | tuple[type[Exception], ...]
 
@@ -17,7 +17,7 @@ Catch = type[Exception] | tuple[type[Exception], ...]
 class Options(TypedDict, total=False):
     """Keyword options of `map`, `random_map`, `filter`, `flat_map`, `collate` and `fields`."""
 
-    #: 0 runs on the pulling thread; "auto" is one worker for each CPU that this rank has.
+    #: 0 runs on the pulling thread; "auto" finds a count while the graph runs.
     workers: int | Literal["auto"]
     backend: Literal["thread", "process", "interpreter"] | Executor
     #: False delivers items as they finish.
@@ -121,8 +121,3 @@ def check_backend(name: str, backend: Any) -> None:
             f"backend='interpreter' needs Python 3.14, and this is {platform.python_version()}; "
             "use backend='process'"
         )
-
-
-def own_cpus() -> int:
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cpus or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))

@@ -13,6 +13,7 @@ from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
+from spdl_nodes.engine.current_gpu import on_current_gpu
 from spdl_nodes.engine.running import run_for
 from spdl_nodes.engine.work import Outcome, Task
 
@@ -61,7 +62,10 @@ class Job:
     def __init__(self, task: Task, keys: Any, seconds: float, finished: Inbox) -> None:
         self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
         self.cancelled = False
+        self.submitted = 0.0
         self.started: float | None = None
+        #: Its worker had to start, or to load the task, first.
+        self.cold = False
         self.worker: Any = None
         #: Where in `keys` the worker was, if the whole job is lost.
         self.offset = 0
@@ -100,6 +104,9 @@ class Backend(Protocol):
 
     def start(self) -> None:
         """Start the workers before they are needed."""
+
+    def resize(self, workers: int) -> None:
+        """Run that many jobs at once, from now on or after those that have been submitted."""
 
     def abandon(self, job: Job) -> None:
         """Give up on a job that has overrun its timeout, and free its place for another."""
@@ -173,6 +180,17 @@ class Pool:
         for _ in range(self._size - self._active):
             self._add_thread()
 
+    def resize(self, workers: int) -> None:
+        self._size = workers
+        for _ in range(self._active - workers):
+            self._queue.put(self._retire_if_spare)
+
+    def _retire_if_spare(self, worker: Worker) -> None:
+        with self._growing:
+            if self._active > self._size:
+                self._active -= 1
+                worker.retired = True
+
     def abandon(self, job: Job) -> None:
         job.worker.retired = True
         job.worker.interrupt()
@@ -201,9 +219,18 @@ class Pool:
                 return
             worker = self._make_worker()
             name = f"spdl_nodes {self.name}"
-            thread = threading.Thread(target=self._serve, args=(worker,), name=name, daemon=True)
+            thread = threading.Thread(
+                target=on_current_gpu(self._serve), args=(worker,), name=name, daemon=True
+            )
             self._threads[worker] = thread
-            thread.start()
+            try:
+                thread.start()
+            except RuntimeError:  # The system allows no more, so the others do the work.
+                del self._threads[worker]
+                if not self._active:
+                    raise
+                self._size = self._active
+                return
             self._active += 1
 
     def _serve(self, worker: Worker) -> None:

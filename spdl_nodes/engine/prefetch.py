@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
+from time import perf_counter
 
+from spdl_nodes.engine import tracing
 from spdl_nodes.engine.chunk import Chunk, joined
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import Cancelled
 from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.stats import BufferStats
 
 Opener = Callable[[Epoch], Iterator[Chunk]]
 #: A chunk, an error, or None at the end.
@@ -31,6 +34,7 @@ class Prefetcher:
     run: Run
     pool: Pool
     depth: int
+    stats: BufferStats
 
 
 class Feed:
@@ -92,12 +96,19 @@ class Feed:
     def _deliver(self, epoch: Epoch) -> Iterator[Chunk]:
         backlog, buffer = self._backlog, self._buffer
         # Waking a thread costs more than all the rest, so a deep buffer is handed over in runs.
-        run_length = self._prefetcher.depth // 4
+        depth, stats = self._prefetcher.depth, self._prefetcher.stats
+        run_length = depth // 4
         try:
             epoch.scope.check()
             self._wake()
             while True:
-                chunk, failures = buffer.get()
+                stats._looks += 1
+                if buffer.empty():
+                    chunk, failures = self._wait()
+                else:
+                    ready = (backlog.made - backlog.taken) / depth
+                    stats._fullness += ready if ready < 1 else 1
+                    chunk, failures = buffer.get()
                 if self._cancelled:  # The buffer has been emptied, so this is not the next chunk.
                     raise Cancelled
                 if failures:
@@ -110,6 +121,7 @@ class Feed:
                 if first < run_length:
                     chunk = self._extended(chunk, run_length - first, epoch)
                 backlog.taken += first
+                stats._taken += len(chunk.items)
                 (self._successor or self)._wake()
                 yield chunk
                 backlog.taken += len(chunk.items) - first  # They filled the buffer until now.
@@ -118,6 +130,17 @@ class Feed:
             epoch.scope.wakers.discard(self.cancel)
             if self._chunks is not None or backlog.made > backlog.taken:
                 self.cancel()
+
+    def _wait(self) -> tuple[_Delivery, list[Failure]]:
+        stats, started = self._prefetcher.stats, perf_counter()
+        delivery = self._buffer.get()
+        seconds = perf_counter() - started
+        self._prefetcher.run.ledger.seconds += seconds
+        if stats._taken:  # The first wait is the graph's start.
+            stats._held += seconds
+        if tracing.spans is not None:
+            tracing.record(f"wait for {stats.name}", "wait", started, seconds, 0)
+        return delivery
 
     def _extended(self, chunk: Chunk, wanted: int, epoch: Epoch) -> Chunk:
         chunks, buffer = [chunk], self._buffer
@@ -166,6 +189,7 @@ class Feed:
             chunk, self._open_next = error, None
         if isinstance(chunk, Chunk):
             self._backlog.made += len(chunk)
+            self._prefetcher.stats._made += len(chunk)
         else:
             self._chunks = None
             if self._wanted:  # Before the consumer sees the end and asks for the next epoch.

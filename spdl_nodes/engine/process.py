@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from spdl_nodes.engine import lifeline, shared_memory, shipment
+from spdl_nodes.engine import lifeline, probe, shared_memory, shipment
 from spdl_nodes.engine.channel import Channel
 from spdl_nodes.engine.child import Child
 from spdl_nodes.engine.errors import WorkerDied
@@ -78,6 +78,8 @@ class ProcessWorker(Worker):
         self._interrupted = False
         self._delivered: dict[int, weakref.ref[_Crate]] = {}
         self._progress = np.zeros(1, np.int64)
+        #: It holds the progress, and after that the answers to `probe`.
+        self._progress_file = -1
 
     def open(self) -> None:
         with suppress(OSError):  # The first job tries again, and has somebody to tell.
@@ -86,12 +88,13 @@ class ProcessWorker(Worker):
     def run(self, job: Job) -> Outcome:
         self._progress[0] = 0
         try:
+            known = set(self._delivered)
             token = self.deliver(job.task)
-            job.started = perf_counter()
+            job.started, job.cold = perf_counter(), token not in known
             outcome: Outcome = self.call(Child.run, token, job.keys, job.seconds)
             return outcome
         finally:
-            job.offset = int(self._progress[0])
+            job.offset = self.progress
 
     def deliver(self, cargo: Any) -> int:
         """Send `cargo` unless the process has it, and return its key in `Child.cargo`."""
@@ -122,6 +125,18 @@ class ProcessWorker(Worker):
         return value
 
     @property
+    def progress(self) -> int:
+        """Where the running job is in its keys."""
+        return int(self._progress[0])
+
+    def probe(self) -> tuple[str | None, str]:
+        """Ask the process what it is doing, from any thread."""
+        if (process := self._process) is not None and self._progress_file >= 0:
+            with suppress(OSError):
+                return probe.ask(process.pid, self._progress_file)
+        return None, ""
+
+    @property
     def alive(self) -> bool:
         return self._process is not None
 
@@ -136,8 +151,14 @@ class ProcessWorker(Worker):
             self._channel.close()
             self._lifeline.close()
             self._process = None
+            self._close_progress_file()
             self._delivered.clear()
             self._progress = self._progress.copy()  # Unmapped, but still there to be read.
+
+    def _close_progress_file(self) -> None:
+        descriptor, self._progress_file = self._progress_file, -1
+        if descriptor >= 0:
+            os.close(descriptor)
 
     def _kill(self) -> None:
         process = self._process
@@ -149,15 +170,14 @@ class ProcessWorker(Worker):
         environment = {**_HUGE_PAGES, **os.environ}
         if self._single_threaded:
             environment.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
-        progress_file = -1
         ours, theirs = lifeline.pair()
         self._lifeline, their_line = lifeline.pair()
         try:
             with suppress(OSError):
-                progress_file = shared_memory.reserve(8)
-                self._progress = Mapping(progress_file, 8).array(8).view(np.int64)
+                self._progress_file = shared_memory.reserve(8)
+                self._progress = Mapping(self._progress_file, 8).array(8).view(np.int64)
             paths = [os.fspath(path) for path in sys.path]
-            descriptors = [their_line.fileno(), theirs.fileno(), progress_file]
+            descriptors = [their_line.fileno(), theirs.fileno(), self._progress_file]
             setup = [paths, sys.argv, descriptors]
             self._process = subprocess.Popen(
                 [sys.executable, "-u", "-c", _BOOTSTRAP, json.dumps(setup)],
@@ -169,12 +189,11 @@ class ProcessWorker(Worker):
         except BaseException:
             ours.close()
             self._lifeline.close()
+            self._close_progress_file()
             raise
         finally:
             theirs.close()
             their_line.close()
-            if progress_file >= 0:
-                os.close(progress_file)
         self._channel = Channel(ours)
         if self._interrupted:
             self._kill()

@@ -3,7 +3,7 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
-from spdl_nodes.engine.work import Outcome, Task
+from spdl_nodes.engine.work import Outcome, Task, measured
 
 if TYPE_CHECKING:
     from spdl_nodes.engine.epoch import Scope
@@ -19,6 +19,6 @@ running = _Running()
 def run_for(scope: "Scope | None", task: Task, keys: Any, seconds: float) -> Outcome:
     outer, running.scope = running.scope, scope  # A task may pull a graph of its own.
     try:
-        return task(keys, seconds)
+        return measured(task, keys, seconds)
     finally:
         running.scope = outer

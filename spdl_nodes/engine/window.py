@@ -6,8 +6,11 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import TypeAlias
 
+from spdl_nodes.engine import tracing
+from spdl_nodes.engine.auto import Adapter
 from spdl_nodes.engine.chunk import CHUNK_SECONDS, Chunk, Sizer
 from spdl_nodes.engine.epoch import Scope
+from spdl_nodes.engine.meter import Ledger, Meter
 from spdl_nodes.engine.pool import Backend, Inbox, Job
 from spdl_nodes.engine.running import run_for
 from spdl_nodes.engine.work import Failed, Outcome, Task
@@ -43,11 +46,18 @@ class Window:
     backend: Backend
     workers: int
     sizer: Sizer
+    meter: Meter
+    ledger: Ledger
     timeout: float | None = None
+    #: It changes `workers`, and `widest`: the most chunks held for each.
+    adapter: Adapter | None = None
+    widest: int = _WIDE
 
     def run(self, chunks: Iterator[Chunk], scope: Scope, ordered: bool = True) -> Iterator[Result]:
-        flight = _Flight(self, self._pieces(chunks), ordered)
+        flight = Flight(self, self._pieces(chunks), ordered)
         scope.wakers.add(flight.cancel)
+        if self.adapter is not None:
+            self.adapter.resume()
         try:
             while (result := flight.next_result(scope)) is not None:
                 piece, outcome = result
@@ -82,9 +92,12 @@ class _Piece(Job):
     chunk: Chunk
     span: range
 
+    def cut(self) -> Chunk:
+        return self.chunk[self.span.start : self.span.stop]
+
 
 @dataclass(eq=False)
-class _Flight:
+class Flight:
     """The chunks that one stream has in a window."""
 
     window: Window
@@ -102,6 +115,8 @@ class _Flight:
     width: int = 0
     pull_seconds: float = 0.0
     job_seconds: float = 0.0
+    #: Since the last delivery.
+    waited: float = 0.0
 
     def next_result(self, scope: Scope) -> Result | None:
         while True:
@@ -137,7 +152,8 @@ class _Flight:
         if len(self.running) >= workers + workers // 4:
             return False
         if not ready and len(self.running) < workers:
-            self.width = min(max(self.width, held + workers // 4 + 1), _WIDE * workers)
+            self.width = max(self.width, held + workers // 4 + 1)
+        self.width = min(self.width, self.window.widest * workers)
         return held < self.width
 
     def _pull(self, pieces: Iterator[tuple[Chunk, range]]) -> None:
@@ -150,10 +166,11 @@ class _Flight:
         except Exception as error:  # It takes its turn, after the items before it.
             self.pieces, self.upstream_error = None, error
             return
-        self.pull_seconds = perf_counter() - started
+        self.pull_seconds = (now := perf_counter()) - started
+        self.window.meter._pulling += self.pull_seconds
         keys = chunk.items[span.start : span.stop]
         job = _Piece(self.window.task, keys, _OVERRUN_SECONDS, self.finished)
-        job.chunk, job.span, job.scope = chunk, span, self.jobs_scope
+        job.chunk, job.span, job.scope, job.submitted = chunk, span, self.jobs_scope, now
         self.held += 1
         self.running.add(job)
         if self.ordered:
@@ -165,7 +182,7 @@ class _Flight:
         # A job that is quick beside the next pull should not have to wait for that pull.
         patience = self.pull_seconds / 4
         if self.pull_seconds > CHUNK_SECONDS and self.job_seconds < patience:
-            self.finished.wait(job, 1, patience)
+            self._sleep(job, 1, patience)
 
     def _note(self, job: Job) -> None:
         if job not in self.running:
@@ -175,7 +192,12 @@ class _Flight:
             self.line.append(job)
         if isinstance(outcome := job.result, Outcome) and outcome.outputs:
             self.job_seconds = outcome.seconds
-            self.window.sizer.record(len(outcome.outputs), outcome.seconds)
+            window = self.window
+            window.sizer.record(len(outcome.outputs), outcome.seconds)
+            window.meter._in_flight += outcome.started + outcome.seconds - job.submitted
+            if window.adapter is not None:
+                assert isinstance(job, _Piece)
+                window.adapter.finished(window, outcome, job.cut, job.cold)
 
     def _wait(self) -> None:
         timeout = self.window.timeout
@@ -189,7 +211,28 @@ class _Flight:
                     return
         spare = len(self.running) - self.window.workers
         head = self.line[0] if self.line else None
-        self.finished.wait(head, max(spare // 2, 1) if self.ordered else 1, timeout)
+        self._sleep(head, max(spare // 2, 1) if self.ordered else 1, timeout)
+
+    def _sleep(self, awaited: Job | None, enough: int, timeout: float | None) -> None:
+        window, started = self.window, perf_counter()
+        self.finished.wait(awaited, enough, timeout)
+        seconds = perf_counter() - started
+        self.waited += seconds
+        window.ledger.seconds += seconds
+        if window.adapter is not None:
+            window.adapter.waited(seconds)
+        if tracing.spans is not None:
+            tracing.record(f"wait for {window.meter.name}", "wait", started, seconds, 0)
+
+    def _count(self, job: Job) -> None:
+        meter, waited, self.waited = self.window.meter, self.waited, 0.0
+        if job.cold or not meter._looks:  # A worker's start is not the stage's speed.
+            waited = min(waited, getattr(job.result, "seconds", 0.0))
+        meter._held += waited
+        if not waited:
+            done = self.held - len(self.running)
+            meter._fullness += done / max(self.held, _NARROW * self.window.workers)
+        meter._looks += 1
 
     def _abandon(self, job: Job) -> None:
         if job.result is None:
@@ -199,8 +242,9 @@ class _Flight:
 
     def _deliver(self, job: Job) -> Result:
         assert isinstance(job, _Piece)
+        self._count(job)
         self.held -= 1
-        piece = job.chunk[job.span.start : job.span.stop]
+        piece = job.cut()
         result, timeout = job.result, self.window.timeout
         if timeout is not None and (job.cancelled or getattr(result, "seconds", 0) > timeout):
             error = TimeoutError(f"the call took longer than timeout={timeout} seconds")

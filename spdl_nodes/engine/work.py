@@ -4,16 +4,25 @@ Sub-interpreters import this module, so it may not import NumPy or torch when lo
 """
 
 import copy
+import os
 import random
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from time import perf_counter
+from threading import get_native_id
+from time import perf_counter, thread_time
 from types import CoroutineType
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.readers import Read, Reader
+
+# The items of a longer chunk take so little time that noting each one's would show.
+_TIMED_SINGLY = 256
+_UNHOOKED = nullcontext()
 
 
 @dataclass
@@ -25,6 +34,19 @@ class Failed:
     item: str | None
 
 
+class Spent(NamedTuple):
+    """The part of a task's time that belongs to a stage upstream."""
+
+    seconds: float
+    cpu: float
+    times: Sequence[float] = ()
+
+    @classmethod
+    def of(cls, times: Sequence[float], cpu_share: float) -> "Spent":
+        seconds = sum(times)
+        return cls(seconds, seconds * cpu_share, times if len(times) <= _TIMED_SINGLY else ())
+
+
 @dataclass(slots=True)
 class Outcome:
     """Outputs for the first items of a task: fewer than all if it ran out of time, or failed."""
@@ -33,14 +55,34 @@ class Outcome:
     seconds: float = 0.0
     #: Where `outputs` holds a `Failed`.
     failed: Sequence[int] = ()
+    #: Each item's time without its read, if that is known.
+    times: Sequence[float] = ()
+    #: The read's part of `seconds`; or, nearest first, those of the stages fused into it.
+    reads: Sequence[Spent] = ()
+    #: `measured` fills these in.
+    cpu: float = 0.0
+    started: float = 0.0
+    process: int = 0
+    thread: int = 0
 
 
 class Task(Protocol):
+    hooks: TaskHooks | None
+
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
         """Work on `keys` for about `seconds` at most, writing its place to `progress[0]`."""
 
     def identify_key(self, key: Any) -> str:
         """Describe an item that may never have been read."""
+
+
+def measured(task: Task, keys: Any, seconds: float, progress: Any = None) -> Outcome:
+    """Run `task`, and note when, where and for how long on a CPU."""
+    cpu, started = thread_time(), perf_counter()
+    outcome = task(keys, seconds, progress)
+    outcome.cpu, outcome.started = thread_time() - cpu, started
+    outcome.process, outcome.thread = os.getpid(), get_native_id()
+    return outcome
 
 
 @dataclass
@@ -73,6 +115,7 @@ class Work:
     passes_rng: bool = False
     reseeds: bool = False
     drains: bool = False
+    hooks: TaskHooks | None = None
 
     @property
     def takes_seeds(self) -> bool:
@@ -82,9 +125,11 @@ class Work:
         outputs: list[Any] = []
         failures: list[int] = []
         function, prepares = self.function, self.read is not None or self.takes_seeds
-        plain = self.kind == "map" and self.key is None and not self.passes_rng
-        seed = 0
-        started = perf_counter()
+        plain = self.kind == "map" and self.key is None and not (self.passes_rng or self.hooks)
+        times: list[float] | None = [] if len(keys) <= _TIMED_SINGLY else None
+        read_times: list[float] | None = None if self.read is None else []
+        seed, read_cpu = 0, 0.0 if read_times is None else thread_time()
+        started = last = perf_counter()
         deadline = started + seconds
         for key in keys:
             if progress is not None:
@@ -97,6 +142,10 @@ class Work:
                     failures.append(len(outputs))
                     outputs.append(Failed(error, None))
                     break
+                if read_times is not None:
+                    if not read_times:  # This clock is slow, so the first read stands for all.
+                        read_cpu = thread_time() - read_cpu
+                    read_times.append(-last + (last := perf_counter()))
             try:
                 # The first call also shows whether the function is async in disguise.
                 outputs.append(function(item) if plain and outputs else self._apply(item, seed))
@@ -105,23 +154,37 @@ class Work:
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
                 if not isinstance(failed.error, self.tolerated):
                     break
-            if perf_counter() > deadline:
+            if times is not None:
+                times.append(-last + (last := perf_counter()))
+            else:
+                last = perf_counter()
+            if last > deadline:
                 break
-        return Outcome(outputs, perf_counter() - started, tuple(failures))
+        spent = perf_counter() - started
+        reads = self.reads(read_times, read_cpu / max(read_times[0], 1e-9)) if read_times else ()
+        return Outcome(outputs, spent, tuple(failures), times or (), reads)
+
+    def reads(self, times: Sequence[float], cpu_share: float) -> list[Spent]:
+        """Share out the `times` that the reads of a task took."""
+        columns = self.read.take_times() if isinstance(self.read, Fused) else [times]
+        return [Spent.of(column, min(cpu_share, 1.0)) for column in columns]
 
     async def run_async(self, key: Any) -> Outcome:
         started = perf_counter()
         item, seed = self.prepare(key)
         try:
-            value = self.function(*self._arguments(item, seed))
-            if not hasattr(value, "__aiter__"):
-                value = await value
-            if hasattr(value, "__aiter__") and self.kind == "flat_map":
-                value = await _drain_async(value)
-            return Outcome([self._output(item, value)], perf_counter() - started)
+            with self._hooked(item):
+                value = self.function(*self._arguments(item, seed))
+                if not hasattr(value, "__aiter__"):
+                    value = await value
+                if hasattr(value, "__aiter__") and self.kind == "flat_map":
+                    value = await _drain_async(value)
+                outcome = Outcome([self._output(item, value)])
         except Exception as error:
-            failed = Failed(escaped_stop(error), self.identify(key, item))
-            return Outcome([failed], perf_counter() - started, [0])
+            outcome = Outcome([Failed(escaped_stop(error), self.identify(key, item))], failed=[0])
+        outcome.seconds, outcome.started = perf_counter() - started, started
+        outcome.process, outcome.thread = os.getpid(), get_native_id()
+        return outcome
 
     def prepare(self, key: Any) -> tuple[Any, int]:
         key, seed = key if self.takes_seeds else (key, 0)
@@ -144,7 +207,16 @@ class Work:
             return self.read.work.identify_key(key)
         return f"index {key} of the source" if isinstance(self.read, Read) else describe(key)
 
+    def _hooked(self, item: Any) -> AbstractContextManager[None]:
+        return _UNHOOKED if self.hooks is None else self.hooks.around(item)
+
     def _apply(self, item: Any, seed: int) -> Any:
+        if self.hooks is None:
+            return self._call(item, seed)
+        with self.hooks.around(item):
+            return self._call(item, seed)
+
+    def _call(self, item: Any, seed: int) -> Any:
         value = self.function(*self._arguments(item, seed))
         if isinstance(value, CoroutineType):
             value.close()
@@ -179,9 +251,17 @@ class Fused:
 
     name: str
     work: Work
+    #: For each call, the time of this stage and of those fused into it. Only one thread calls it.
+    _times: deque[list[float]] = field(default_factory=lambda: deque(maxlen=1 << 12))
+
+    def take_times(self) -> list[Sequence[float]]:
+        columns: list[Sequence[float]] = list(zip(*self._times, strict=False))
+        self._times.clear()
+        return columns
 
     def __call__(self, key: Any) -> Any:
         outcome = self.work([key], 0.0)
+        self._times.append([sum(outcome.times), *[read.seconds for read in outcome.reads]])
         output = outcome.outputs[0]
         if not outcome.failed:
             return output
@@ -198,6 +278,8 @@ def with_field(item: Any, key: Any, value: Any) -> Any:
         return getattr(item, "_make", tuple)(values)
     if isinstance(item, Mapping) and not isinstance(item, dict):
         return {**item, key: value}
+    if hasattr(item, "set_column"):  # An Arrow record batch, which cannot be changed.
+        return item.set_column(item.schema.names.index(key), key, value)
     result = item.clone() if hasattr(item, "clone") else copy.copy(item)
     result[key] = value
     return result

@@ -16,7 +16,7 @@ from spdl_nodes.beton._writer import (
 )
 from spdl_nodes.dataloader.loader import DataLoader
 from spdl_nodes.engine.errors import whole_number
-from spdl_nodes.engine.options import own_cpus
+from spdl_nodes.engine.limits import own_cpus
 from spdl_nodes.nodes.source import source
 
 # Each worker holds two chunks of encoded samples.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
@@ -11,6 +11,7 @@ from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.engine.prefetch import Feed, Prefetcher
 from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.stats import BufferStats
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 
@@ -49,11 +50,18 @@ class Prefetch(Operation[T]):
 
         return Remote(node, run)
 
+    def _plan(self, run: Run) -> Self:
+        first_id, plan = run.next_id, super()._plan(run)
+        plan._prefetcher.stats._first_id = first_id
+        return plan
+
     def _bind(self, run: Run) -> None:
         # The thread runs the inline stages upstream, so a warning about it has to name them.
         name = f"prefetch of {'.'.join(node._label() for node in self.input._walk())}"
         worker = getattr(self.input, "worker", None) or Worker()
-        self._prefetcher = Prefetcher(run, run.own(Pool(name, 1, lambda: worker)), self._depth)
+        stats = run.buffers[self._id] = BufferStats(self._label(), self._depth, self._id)
+        pool = run.own(Pool(name, 1, lambda: worker))
+        self._prefetcher = Prefetcher(run, pool, self._depth, stats)
         self._latest: Feed | None = None
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:

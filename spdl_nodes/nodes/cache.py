@@ -21,6 +21,7 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.nodes import cache_format
 from spdl_nodes.nodes.cache_store import DiskStore, MemoryStore, Shelf
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Rearranging
 from spdl_nodes.nodes.source import IndexedSource
@@ -81,6 +82,7 @@ class Cache(Rearranging[T]):
                 "their items up; give each its own key="
             )
 
+    @timed
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
         return chunked(self._look_up(epoch, cursor, indices))
 
@@ -103,6 +105,7 @@ class Cache(Rearranging[T]):
                         call_user(self._kind, position, partial(shelf.put, place), item)
                         yield item, place, mark
 
+    @timed
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
         # Always its first epoch, so that an input that shuffles itself is the same cold or warm.
         epoch = replace(epoch, number=0, passes=())

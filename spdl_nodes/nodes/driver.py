@@ -12,11 +12,13 @@ from collections import Counter, deque
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from spdl_nodes.engine.background import Steps
 from spdl_nodes.engine.chunk import Tap
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import Cancelled
-from spdl_nodes.engine.run import Run, Stats
-from spdl_nodes.nodes import job_checks, state
+from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.stats import Stats
+from spdl_nodes.nodes import job_checks, state, watching
 from spdl_nodes.nodes.handover import Resumed
 from spdl_nodes.nodes.lockstep import Lockstep
 from spdl_nodes.nodes.mask import with_validity
@@ -57,7 +59,8 @@ class Driver:
         #: Iterators are numbered as they are made. Only the latest that was used is valid.
         self.iterators = self.current_iterator = 0
 
-        self._run = Run()
+        self._run = Run(id=-1)
+        self._background: list[Steps] = []
         self._plan: Operation[Any] | None = None
         self._identity: Identity | None = None
         self._epoch: Epoch | None = None
@@ -110,8 +113,10 @@ class Driver:
         self.current_iterator = number
 
     def iterator_dropped(self, number: int) -> None:
-        if self._lockstep is not None and number == self.current_iterator:
-            self._lockstep.leave()
+        if number == self.current_iterator:
+            self._run.consumer.pause()
+            if self._lockstep is not None:
+                self._lockstep.leave()
 
     def start(self) -> None:
         """Open the stream that the next loop will read, with its workers."""
@@ -128,7 +133,12 @@ class Driver:
         self._pulled = True
         try:
             tap = self._tap or self._open()
-            ready = tap.refill() if tap else None
+            consumer, ready = self._run.consumer, None
+            consumer.enter()
+            try:
+                ready = tap.refill() if tap else None
+            finally:
+                consumer.leave(len(ready) if ready else 0)
             if ready is None and self._rolls():
                 self.next_epoch_if_pulled()
                 return self.fetch()
@@ -164,7 +174,7 @@ class Driver:
             )
 
     def stats(self) -> Stats:
-        return Stats(tuple(replace(stage) for stage in self._run.stats))
+        return self._run.read_stats()
 
     def _open(self, eager: bool = False) -> Tap | None:
         if self._start.finished:
@@ -178,10 +188,7 @@ class Driver:
         self._warned = self._warned or job_checks.warn_of_mistakes(self._graph)
         job_checks.require_enough_files(self._graph)
         if self._plan is None or not self._plan._is_current():
-            self._run.close(_COLLECTED_SECONDS)
-            self._run = Run()
-            weakref.finalize(self, self._run.close, _COLLECTED_SECONDS).atexit = False
-            self._plan = self._graph._plan(self._run)
+            self._plan = self._build()
         self._identity = identity
         self._epoch = Epoch(self._start.epoch, eager=eager, scope=self._run.scope())
         cursor, lockstep = self._start.cursor, self._lockstep
@@ -190,6 +197,16 @@ class Driver:
             chunks = job_checks.never_empty(chunks, self._graph, lockstep is not None)
         self._tap = Tap(chunks if lockstep is None else lockstep.run(chunks), cursor)
         return self._tap
+
+    def _build(self) -> Operation[Any]:
+        self._run.close(_COLLECTED_SECONDS)
+        self._plan = None
+        watching.announce(self._graph)
+        self._run = run = Run(watching.hooks_of(self._graph))
+        weakref.finalize(self, run.close, _COLLECTED_SECONDS).atexit = False
+        plan = self._graph._plan(run)
+        self._background = watching.start_tasks(self._graph, run)
+        return plan
 
     def _rolls(self) -> bool:
         """Whether a loaded state that has nothing left moves on to the next epoch."""
@@ -213,6 +230,7 @@ class Driver:
     def _drop_stream(self) -> None:
         self._start, self._tap, self._identity = self.place(), None, None
         self.ready.clear()
+        self._run.consumer.pause()
         lockstep, self._lockstep = self._lockstep, None
         if lockstep is not None:
             lockstep.leave()
@@ -288,12 +306,13 @@ def _drop_streams() -> None:
     for driver in list(_DRIVERS):
         driver._lockstep = None  # The closed connection tells the other ranks.
         driver._drop_stream()
+        driver._plan = None  # It holds the streams of prefetch threads that have ended already.
 
 
 def _forget_threads() -> None:
     """A forked child has none of its parent's threads, so it opens its graphs anew."""
     for driver in list(_DRIVERS):
-        _INHERITED.append((driver._plan, driver._tap, driver._epoch))
+        _INHERITED.append((driver._plan, driver._tap, driver._epoch, driver._background))
         driver._start = driver.place()
         driver._plan = driver._tap = driver._epoch = driver._lockstep = None
         driver.ready.clear()

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any, TypeAlias
 
 import torch
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.seeds import Hashes
-from spdl_nodes.engine.work import Failed, Outcome
+from spdl_nodes.engine.work import Failed, Outcome, Spent
 from spdl_nodes.io import File
 from spdl_nodes.nodes.field_batch import Finishing, Memory, Path, run_steps
 from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
@@ -46,6 +47,10 @@ class Samples:
     def __len__(self) -> int:
         return len(self.keys)
 
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.memory.values())
+
     def __getitem__(self, part: Any) -> Any:
         if not isinstance(part, slice):
             return self.keys[part]
@@ -61,6 +66,7 @@ class FieldWork:
     read: Reader | None
     #: It runs in a process of ours, whose global generators it may seed.
     reseeds: bool
+    hooks: TaskHooks | None = None
 
     def __post_init__(self) -> None:
         plan = self.plan
@@ -75,11 +81,35 @@ class FieldWork:
         return describe(key) if self.read is None else f"index {key} of the source"
 
     def __call__(self, keys: Samples, seconds: float, progress: Any = None) -> Outcome:
-        started = perf_counter()
+        cpu, started = thread_time(), perf_counter()
         samples, unread = self._read_samples(keys.keys, progress)
+        reads = [] if self.read is None else [Spent(perf_counter() - started, thread_time() - cpu)]
         ids = None
         if self.plan.needs_ids:
             ids, samples = [each.id for each in samples], [each.item for each in samples]
+        if self.hooks is None:
+            results = self._decode(keys, samples, ids, progress)
+        else:
+            results = [self._hooked(self.hooks, keys, samples, ids, n) for n in range(len(samples))]
+        if unread is not None:
+            results.append(Failed(unread, None))
+        failed = [row for row, result in enumerate(results) if type(result) is Failed]
+        return Outcome(results, perf_counter() - started, failed, reads=reads)
+
+    def _hooked(
+        self, hooks: TaskHooks, keys: Samples, samples: Sequence[Any], ids: Any, row: int
+    ) -> Any:
+        part = slice(row, row + 1)
+        try:
+            with hooks.around(samples[row]):
+                (result,) = self._decode(keys[part], samples[part], ids and ids[part], None)
+                if isinstance(result, Failed):
+                    raise result.error
+        except Exception as error:
+            return Failed(escaped_stop(error), describe(samples[row]))
+        return result
+
+    def _decode(self, keys: Samples, samples: Sequence[Any], ids: Any, progress: Any) -> list[Any]:
         run = SampleRun(len(samples), keys.memory, progress, self.reseeds, ids)
         outputs = run.each(self._decode_defaults, samples)
         for row in run.errors:
@@ -90,11 +120,10 @@ class FieldWork:
                 output[name] = value
         for output, id in zip(outputs, ids or (), strict=False):
             output[_Id] = id
-        results: list[Any] = [*outputs, *([] if unread is None else [Failed(unread, None)])]
+        results: list[Any] = list(outputs)
         for row, failure in run.errors.items():
             results[row] = Failed(escaped_stop(failure), describe(samples[row]))
-        failed = [*sorted(run.errors), *([] if unread is None else [len(samples)])]
-        return Outcome(results, perf_counter() - started, failed)
+        return results
 
     def _read_samples(
         self, keys: Sequence[Any], progress: Any

@@ -28,6 +28,7 @@ from spdl_nodes.nodes.device import ToDevice
 from spdl_nodes.nodes.field_ids import check_ids_reach, with_ids
 from spdl_nodes.nodes.field_plan import Plan
 from spdl_nodes.nodes.field_work import Arrays, Collator, FieldWork, Gathered, Samples
+from spdl_nodes.nodes.metering import own_time
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
 from spdl_nodes.nodes.staged import Staged
@@ -113,7 +114,9 @@ class Fields(Staged[dict[str, Any]]):
         begun: deque[_Batch] = deque()
         groups = self._grouped(chunks) if self._refills else self._taken_apart(chunks)
         results = self._stage.results(self._spread(groups, begun, epoch), epoch, ordered=True)
-        return self._assemble(results, begun, self._tally(epoch, cursor), epoch)
+        batches = self._assemble(results, begun, self._tally(epoch, cursor), epoch)
+        batches = own_time(batches, self._stage.stats, self._run, counts_items=False)
+        return self._hooked(batches, epoch)
 
     def _seeds(self, epoch: Epoch, positions: Any) -> NDArray[np.uint64]:
         return hashes(self._random_key(epoch), position_array(positions))

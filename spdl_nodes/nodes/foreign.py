@@ -17,6 +17,7 @@ from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
 from spdl_nodes.nodes.claim import Claim
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.operation import Operation
 
 T = TypeVar("T", covariant=True)
@@ -24,6 +25,7 @@ T = TypeVar("T", covariant=True)
 
 class Stepped(Operation[T]):
     _node: BaseNode[T]
+    _calls_user = True
 
     def _label(self) -> str:
         return f"{self._kind}({type(self._node).__name__})"
@@ -35,6 +37,7 @@ class Stepped(Operation[T]):
         """Return the node, at the snapshot in `cursor` or else at the start of `epoch`."""
         raise NotImplementedError
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         saved = cursor.get(self._key, {})
         count, since = saved.get("count", 0), saved.get("since", 0)

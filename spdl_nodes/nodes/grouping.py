@@ -16,6 +16,7 @@ from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.notes import call_user
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.state import Tie
@@ -27,7 +28,7 @@ Key = Callable[[Any], Hashable]
 class Holding(Operation[T]):
     """It holds items back, and resumes by reading them again."""
 
-    _replays = _count_varies = True
+    _replays = _count_varies = _calls_user = True
 
     def __init__(self, *nodes: Node[Any]) -> None:
         super().__init__(*nodes)
@@ -39,6 +40,7 @@ class Holding(Operation[T]):
     def _tie(self) -> Tie:
         return self._tied_to(Tie.RANK)
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         return chunked(self._entries(entries(self.input._open(epoch.in_order(), cursor)), cursor))
 
@@ -273,6 +275,7 @@ class Join(Holding[tuple[Any, Any]]):
     def _length(self) -> int | None:
         return self.input._length()
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         left_cursor, right_cursor = self._input_cursors(cursor)
         left = entries(self.inputs[0]._open(epoch.in_order(), left_cursor))

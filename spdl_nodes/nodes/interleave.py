@@ -17,6 +17,7 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import first_position
 from spdl_nodes.nodes.handover import Cursors, Handover, keeping, saved_under
 from spdl_nodes.nodes.mask import with_validity
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.source import source
@@ -67,7 +68,7 @@ class Interleave(Operation[T]):
     """
 
     _kind = "interleave"
-    _replays = _divisible = _expands = _count_varies = True
+    _replays = _divisible = _expands = _count_varies = _calls_user = True
 
     def __init__(self, node: Node[Any], function: Callable[[Any], Any], cycle: int) -> None:
         super().__init__(node)
@@ -88,6 +89,7 @@ class Interleave(Operation[T]):
     def _runs_ahead(self) -> bool:
         return False
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         items = entries(self.input._open(epoch.in_order(), cursor))
         chunks = chunked(self._entries(items, epoch, cursor))

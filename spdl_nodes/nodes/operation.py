@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,16 +11,17 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
+from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.indices import ENDLESS, IndexReader, Indices, is_endless
+from spdl_nodes.engine.meter import Meter
 from spdl_nodes.engine.readers import Reader
-from spdl_nodes.engine.run import Run, StageStats
+from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
-from spdl_nodes.engine.window import run_inline
-from spdl_nodes.engine.work import Work
+from spdl_nodes.engine.stage import read_inline
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.metering import caller, reader_of
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.state import Identity, Tie
 
@@ -74,7 +76,12 @@ class Operation(Node[T]):
     #: How many forks read this plan.
     _forks = 0
     _run: Run
-    _read_stats: StageStats | None
+    #: A plan's id in `stats()`.
+    _id: int
+    #: The hooks and background tasks of `watch`.
+    _watchers: tuple[Any, ...] = ()
+    #: Its line in a `repr` says where it was added, as a source's does.
+    _calls_user = False
 
     def __init__(self, *inputs: Node[Any]) -> None:
         for node in inputs:
@@ -83,6 +90,7 @@ class Operation(Node[T]):
                     f"{self._kind} takes nodes, got {describe(node)}; wrap it in sn.source(...)"
                 )
         self.inputs: tuple[Operation[Any], ...] = tuple(node._as_operation() for node in inputs)
+        self._location = caller()
         self._kinds: Counter[str] = sum((node._kinds for node in self.inputs), Counter())
         #: Its entry in a cursor, and the salt of its random draws.
         self._key = f"{self._kind}{self._kinds[self._kind]}"
@@ -252,7 +260,7 @@ class Operation(Node[T]):
     def _plan(self, run: Run) -> Self:
         plan = copy.copy(self)
         plan.inputs = tuple(self._plan_input(node, run) for node in self.inputs)
-        plan._run, plan._read_stats = run, None
+        plan._run, plan._id = run, run.take_ids()
         plan._bind(run)
         return plan
 
@@ -263,11 +271,10 @@ class Operation(Node[T]):
         chunks = self._stream(epoch, cursor, indices)
         if self._read is None:
             return chunks
-        return read_inline(self._read, chunks, epoch, self._reading_stats(self._read.name))
+        return read_inline(self._read, chunks, epoch, reader_of(self), self._run)
 
-    def _reading_stats(self, name: str) -> StageStats:
-        self._read_stats = self._read_stats or self._run.stage_stats(name, 0)
-        return self._read_stats
+    def _reading_stats(self, name: str) -> Meter:
+        return self._run.meter(self._id, name, self._location)
 
     def _rebuilt(self, change: Callable[[Operation[Any]], Operation[Any]]) -> Operation[Any]:
         """Return this graph with `change` applied to a copy of each node."""
@@ -297,9 +304,12 @@ class Operation(Node[T]):
         return []
 
     def _draw(self) -> list[str]:
+        line = self._label()
+        if self._location and (self._calls_user or self._streams_files or not self.inputs):
+            line += f"  # {os.path.basename(self._location)}"
         if len(self.inputs) == 1:
-            return [*self.input._draw(), f".{self._label()}"]
-        return [self._label(), *self._draw_list(self.inputs)]
+            return [*self.input._draw(), f".{line}"]
+        return [line, *self._draw_list(self.inputs)]
 
     @staticmethod
     def _draw_list(nodes: Iterable[Operation[Any]]) -> list[str]:
@@ -408,20 +418,6 @@ def checked_seed(seed: Any) -> int:
 
 def split_passes(mapping: Mapping, length: int, indices: Ints) -> Ints:
     return mapping(*np.divmod(indices, length))
-
-
-def read_inline(
-    read: Reader, chunks: Iterator[Chunk], epoch: Epoch, stats: StageStats
-) -> Iterator[Chunk]:
-    for chunk, outcome in run_inline(Work(read.name, read), chunks, Sizer(), epoch.scope):
-        stats.items += len(chunk)
-        stats.seconds += outcome.seconds
-        if not outcome.failed:
-            yield chunk.holding(outcome.outputs)
-            continue
-        if len(chunk) > 1:
-            yield chunk.holding(outcome.outputs)[:-1]
-        raise outcome.outputs[-1].error
 
 
 def _call_text(name: str, arguments: dict[str, Any]) -> str:

@@ -3,19 +3,27 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, TypeVar
 
+from spdl_nodes.engine import tracing
 from spdl_nodes.engine.child import Child
 from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import WorkerDied
+from spdl_nodes.engine.hooks import Hook
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.process import ProcessWorker
-from spdl_nodes.engine.run import Run, StageStats
+from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.stats import BufferStats, StageStats
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.shard import pinned
+from spdl_nodes.nodes.watching import unwatched
 
 T = TypeVar("T", covariant=True)
+
+# Figures go with a chunk at most this often, and always with the end of a stream.
+_FIGURES_SECONDS = 0.02
 
 
 @dataclass(eq=False)
@@ -23,7 +31,11 @@ class _Served:
     """The graph as the subprocess holds it."""
 
     graph: Operation[Any]
+    hooks: list[Hook]
+    graph_id: int
+    first_id: int
     plan: Operation[Any] | None = None
+    figures_sent: float = 0.0
     streams: dict[int, tuple[Epoch, Iterator[Chunk]]] = field(default_factory=dict)
 
 
@@ -37,13 +49,15 @@ class Remote(Operation[T]):
     _transparent = _keeps_positions = True
 
     def __init__(self, node: Operation[T], run: Run) -> None:
-        super().__init__(node._rebuilt(pinned))
+        super().__init__(node._rebuilt(pinned)._rebuilt(unwatched))
         self.worker = ProcessWorker(single_threaded=False)
         self._original = node
         # A thread over there keeps the graph working while a chunk is being sent.
-        self._served = _Served(self.input.prefetch(1, across_epochs=False)._as_operation())
+        graph = self.input.prefetch(1, across_epochs=False)._as_operation()
+        # Planning may add nodes, and `on_error="replace"` plans its input again.
+        self._id = run.take_ids(4 * len(list(graph._walk())))
+        self._served = _Served(graph, run.hooks, run.id, self._id)
         self._run, self._numbers = run, itertools.count()
-        self._stats: list[StageStats] = []
         self._abandoned: list[int] = []
 
     def _is_current(self) -> bool:
@@ -60,9 +74,11 @@ class Remote(Operation[T]):
                 epoch.others_go_on.append(True)
             while True:
                 epoch.scope.check()
-                chunk, failures, stats = worker.call(_pull, token, number)
+                traces = tracing.spans is not None
+                chunk, failures, figures, spans = worker.call(_pull, token, number, traces)
                 epoch.failures.extend(failures)
-                self._copy_stats(stats)
+                self._keep(figures)
+                tracing.add(*spans)
                 if not isinstance(chunk, Chunk):
                     break
                 yield chunk
@@ -75,11 +91,12 @@ class Remote(Operation[T]):
         if chunk is not None:
             raise chunk
 
-    def _copy_stats(self, stats: list[StageStats]) -> None:
-        for place, theirs in enumerate(stats):
-            if place == len(self._stats):
-                self._stats.append(self._run.stage_stats(theirs.name, theirs.workers))
-            vars(self._stats[place]).update(vars(theirs))
+    def _keep(self, figures: list[StageStats | BufferStats]) -> None:
+        for row in figures:
+            if isinstance(row, BufferStats):
+                self._run.buffers[row.id] = row
+            else:
+                self._run.remote[row.id] = row
 
 
 def _open(
@@ -92,7 +109,9 @@ def _open(
     indices: Indices | None,
 ) -> bool:
     served: _Served = child.cargo[token]
-    served.plan = served.plan or served.graph._plan(Run())
+    served.plan = served.plan or served.graph._plan(
+        Run(served.hooks, served.graph_id, served.first_id)
+    )
     for old in abandoned:
         if old in served.streams:
             served.streams.pop(old)[0].scope.cancel()
@@ -101,13 +120,18 @@ def _open(
     return bool(epoch.others_go_on)
 
 
-def _pull(child: Child, token: int, number: int) -> tuple[Any, ...]:
+def _pull(child: Child, token: int, number: int, traces: bool) -> tuple[Any, ...]:
     served: _Served = child.cargo[token]
     assert served.plan is not None
     epoch, chunks = served.streams[number]
+    spans = tracing.follow(traces)
     chunk: Chunk | Exception | None
     try:
         chunk = next(chunks, None)
     except Exception as error:
         chunk = error
-    return chunk, epoch.take_failures(), served.plan._run.stats
+    figures: list[StageStats | BufferStats] = []
+    if not isinstance(chunk, Chunk) or monotonic() - served.figures_sent > _FIGURES_SECONDS:
+        stats, served.figures_sent = served.plan._run.read_stats(), monotonic()
+        figures = [*stats.stages, *(row for row in stats.buffers if row.id != served.plan._id)]
+    return chunk, epoch.take_failures(), figures, spans + tracing.follow(traces)

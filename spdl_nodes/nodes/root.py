@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from torchdata.nodes import BaseNode
 
+from spdl_nodes.engine.background import BackgroundTask
 from spdl_nodes.engine.epoch import Failure
 from spdl_nodes.engine.errors import whole_number
-from spdl_nodes.engine.run import Stats
+from spdl_nodes.engine.hooks import Hook
+from spdl_nodes.engine.stats import Stats
 from spdl_nodes.nodes.driver import Driver, EpochIterator
 from spdl_nodes.nodes.handover import Resumed
+from spdl_nodes.nodes.watching import watched
 
 if TYPE_CHECKING:
+    from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.operation import Operation
 
 T = TypeVar("T", covariant=True)
@@ -51,6 +55,11 @@ class Root(BaseNode[T]):
 
     def __repr__(self) -> str:
         return "\n".join(self._as_operation()._draw())
+
+    def _repr_svg_(self) -> str:
+        from spdl_nodes.nodes.picture import draw
+
+        return draw(self._as_operation())
 
     def __enter__(self) -> Self:
         return self
@@ -139,8 +148,21 @@ class Root(BaseNode[T]):
             self._started.close(timeout)
 
     def stats(self) -> Stats:
-        """Return each stage's item count and busy time since the workers started."""
+        """Return each stage's figures since the workers started. Print them for a table.
+
+        >>> node = sn.source(range(9)).map(abs)
+        >>> _ = list(node)
+        >>> node.stats()["map(abs)"].items
+        9
+        """
         return self._driver.stats()
+
+    def watch(self, *watchers: Hook | BackgroundTask) -> Node[T]:
+        """Return this graph with hooks and background tasks. Its output and state stay the same.
+
+        They cover the whole graph that this node becomes part of. See docs/stats.md.
+        """
+        return watched(self._as_operation(), watchers)
 
     def failures(self) -> list[Failure]:
         """Return the failures tolerated in the current epoch, at most the last 10,000."""

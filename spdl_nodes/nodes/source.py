@@ -19,16 +19,20 @@ import numpy as np
 from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
 from torchdata.nodes import BaseNode
 
-from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, Sizer, timed_runs
+from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, timed_runs
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.readers import OneAtATime, Read
 from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.stage import read_inline
+from spdl_nodes.io._arrow import is_table
+from spdl_nodes.nodes import hf_datasets
 from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
+from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Operation, Rearranging, read_inline
+from spdl_nodes.nodes.operation import Operation, Rearranging
 from spdl_nodes.nodes.ranks import find_placement
 from spdl_nodes.nodes.state import Tie
 
@@ -44,7 +48,8 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
 
     An iterable, an async iterable or a generator function is a *stream*: it is started again each
     epoch, and resumes by reading past the items already delivered. An iterator serves one epoch.
-    A torchdata node resumes from its own state.
+    A torchdata node resumes from its own state. Arrow tables and Hugging Face datasets give a dict
+    for each row; see docs/tables.md.
 
     >>> list(source([1, 2, 3]).map(lambda x: x * 10))
     [10, 20, 30]
@@ -53,6 +58,11 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
         return obj._as_operation()
     if isinstance(obj, BaseNode):
         return Foreign(obj)
+    hf_datasets.refuse_splits(obj)
+    if is_table(obj) or hf_datasets.is_hf_dataset(obj):
+        return TableRows(obj, thread_safe)
+    if hf_datasets.is_hf_stream(obj):
+        return HfStream(obj)
     if isinstance(obj, set | frozenset):  # Their order differs from one process to the next.
         try:
             obj = sorted(obj)
@@ -98,7 +108,8 @@ class IndexedSource(Rearranging[T]):
         chunks = self._blocks(epoch, indices)
         if self._is_plain or self._thread_safe:
             return chunks
-        return read_inline(self._reader, chunks, epoch, self._reading_stats(self._label()))
+        meter = self._reading_stats(self._label())
+        return read_inline(self._reader, chunks, epoch, meter, self._run)
 
     def _blocks(self, epoch: Epoch, indices: Indices) -> Iterator[Chunk]:
         dataset, length = self._dataset, self._length()
@@ -112,6 +123,16 @@ class IndexedSource(Rearranging[T]):
             else:
                 items = places.tolist()
             yield Chunk(items, block, Lazy(lambda _: {}, range(len(block))))
+
+
+class TableRows(IndexedSource[T]):
+    """The rows of an Arrow table or of a Hugging Face `Dataset`."""
+
+    def _bind(self, run: Run) -> None:
+        super()._bind(run)
+        if (rows := hf_datasets.quick_rows(self._dataset)) is not None:
+            self._thread_safe = True
+            self._read = self._reader = hf_datasets.ReadRows(self._label(), rows)
 
 
 def _fits_int64(numbers: range) -> bool:
@@ -157,17 +178,15 @@ class StreamSource(Operation[T]):
     def _runs_ahead(self) -> bool:
         return False
 
+    @timed
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         key, count = self._key, cursor.get(self._key, 0)
         if self._claim is not None:
             self._claim.use_up()
-        stats = self._reading_stats(self._label())
-        sizer, items = Sizer(), self._items(epoch, count)
+        items = self._items(epoch, count)
         epoch.scope.sources.add(items)
-        for run in timed_runs(items, sizer):
+        for run in timed_runs(items):
             epoch.scope.check()
-            stats.items += len(run)
-            stats.seconds += sizer.last_seconds
             places = range(count, count + len(run))
             yield Chunk(run, places, Lazy(lambda place: {key: place + 1}, places))
             count += len(run)
@@ -190,3 +209,35 @@ class StreamSource(Operation[T]):
         except Exception as error:
             error.add_note(f"Raised in stage {self._label()!r}.")
             raise
+
+
+class HfStream(StreamSource[T]):
+    """A Hugging Face `IterableDataset`. It resumes from its own state where that is exact."""
+
+    def __init__(self, dataset: Any) -> None:
+        super().__init__(dataset)
+        self._split = dataset._distributed
+        self._splits = self._split is not None
+
+    def _placement(self) -> tuple[int, int] | None:
+        return (self._split.rank, self._split.world_size) if self._splits else None
+
+    def _tie(self) -> Tie:
+        return self._tied_to(Tie.RANK)
+
+    def _is_even(self) -> bool:
+        return not self._splits
+
+    @timed
+    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
+        count, key = cursor.get(self._key, 0), f"{self._key}.state"
+        pairs = hf_datasets.stream_from(self._source, epoch.number, count, cursor.get(key))
+        epoch.scope.sources.add(pairs)
+        for run in timed_runs(pairs):
+            epoch.scope.check()
+            items, snapshots = zip(*run, strict=True)
+            counts = range(count + 1, count + len(run) + 1)
+            cursors = Lazy(lambda snapshot: {key: snapshot} if snapshot else {}, snapshots)
+            chunk = Chunk(list(items), self._renumbered(count, len(run)), cursors)
+            yield chunk.saving(self._key, counts)
+            count += len(run)

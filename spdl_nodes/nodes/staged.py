@@ -1,20 +1,22 @@
 """What the operations with workers and an error policy have in common."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from spdl_nodes.engine.chunk import Cursor
+from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.indices import Indices, is_endless
+from spdl_nodes.engine.meter import Meter
 from spdl_nodes.engine.options import Settings
 from spdl_nodes.engine.seeds import first_position, make_key
 from spdl_nodes.engine.stage import Stage
 from spdl_nodes.engine.window import Result
-from spdl_nodes.engine.work import Task
+from spdl_nodes.engine.work import Fused, Task
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.metering import reader_of
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.shard import unsharded
@@ -26,7 +28,7 @@ _ATTEMPTS = 10
 
 
 class Staged(Operation[T]):
-    _divisible = _keeps_positions = True
+    _divisible = _keeps_positions = _calls_user = True
     _stage: Stage
     _spares: Operation[Any] | None = None
 
@@ -64,11 +66,25 @@ class Staged(Operation[T]):
         shown = ("workers", "backend", "ordered", "timeout", "key", "on_error", "max_failures")
         changed = [name for name in shown if getattr(settings, name) != getattr(default, name)]
         named = self._name if settings.name is None else f"{self._kind}(name={settings.name!r})"
-        return ", ".join([named[:-1], *(f"{n}={getattr(settings, n)!r}" for n in changed)]) + ")"
+        text = ", ".join([named[:-1], *(f"{n}={getattr(settings, n)!r}" for n in changed)]) + ")"
+        return text.replace("(, ", "(", 1)
 
     def _make_stage(self, task: Task, **tuning: Any) -> None:
-        depth = self._kinds.total()
-        self._stage = Stage(self._run, self._name, task, self._settings, depth=depth, **tuning)
+        reads = self._read_stages() if getattr(task, "read", None) is not None else []
+        meter, depth = self._reading_stats(self._name), self._kinds.total()
+        self._stage = Stage(
+            self._run, meter, task, self._settings, reads=reads, depth=depth, **tuning
+        )
+
+    def _read_stages(self) -> list[Meter]:
+        """Return the stages whose work it is to read the input's keys, the nearest first."""
+        if isinstance(self.input, Staged) and isinstance(self.input._read, Fused):
+            return [self.input._stage.stats, *self.input._stage.reads]
+        return [reader_of(self.input)]
+
+    def _hooked(self, chunks: Iterator[Chunk], epoch: Epoch) -> Iterator[Chunk]:
+        stage = self._stage
+        return self._run.hooked(chunks, epoch.scope, stage.stats, *stage.reads)
 
     def _workers_read(self) -> bool:
         """Whether the source is read in this stage's tasks, which must then hold the dataset."""

@@ -19,8 +19,10 @@ from spdl_nodes.engine.seeds import child_position, first_position, hashes, posi
 from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
+from spdl_nodes.io._arrow import is_table, rows_of
 from spdl_nodes.nodes.field_checks import as_function
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.metering import own_time
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
 from spdl_nodes.nodes.staged import Staged
@@ -91,7 +93,7 @@ class Transform(Staged[T]):
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         results = self._results(epoch, cursor, indices)
-        return self._settled(results, self._tally(epoch, cursor), epoch)
+        return self._hooked(self._settled(results, self._tally(epoch, cursor), epoch), epoch)
 
     def _settled(self, results: Iterator[Result], tally: Tally, epoch: Epoch) -> Iterator[Chunk]:
         for chunk, outcome in results:
@@ -179,7 +181,10 @@ class FlatMap(Transform[T]):
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
         ordered = self._settings.ordered
         results = self._results(epoch.in_order() if ordered else epoch, cursor, None)
-        return _Expansion(self, self._tally(epoch, cursor), cursor).run(results)
+        chunks = _Expansion(self, self._tally(epoch, cursor), cursor).run(results)
+        # An inline generator does its work only as it is read.
+        chunks = own_time(chunks, self._stage.stats, self._run, counts_items=False)
+        return self._hooked(chunks, epoch)
 
     def _child_position(self, position: Any, index: int) -> Any:
         return child_position(position, index)
@@ -259,6 +264,8 @@ def _members(batch: Any) -> Any:
         raise TypeError(
             "unbatch takes lists, tensors or dicts of them; to split text, use flat_map"
         )
+    if is_table(batch):
+        return rows_of(batch)
     if not isinstance(batch, Mapping):
         return batch
     rows: Iterator[Sequence[Any]] = zip(*map(_members, batch.values()), strict=True)

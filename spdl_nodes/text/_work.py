@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from spdl_nodes.engine.work import Outcome, Work, with_field
@@ -58,9 +58,13 @@ class BatchedWork(Work):
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
         if self.reseeds:  # One of our own processes, each of which has a core's worth of work.
             stop_tokenizer_threads()
-        started = perf_counter()
-        if len(keys) > 1:
+        cpu, started = thread_time(), perf_counter()
+        if len(keys) > 1 and self.hooks is None:
             with suppress(Exception):  # One by one, the error is met again and names its item.
-                outputs = self.function.many([self.prepare(key)[0] for key in keys])
-                return Outcome(outputs, perf_counter() - started)
+                items = [self.prepare(key)[0] for key in keys]
+                read, cpu = perf_counter() - started, thread_time() - cpu
+                each = [read / len(keys)] * len(keys)
+                reads = () if self.read is None else self.reads(each, cpu / read)
+                outputs = self.function.many(items)
+                return Outcome(outputs, perf_counter() - started, reads=reads)
         return super().__call__(keys, seconds, progress)

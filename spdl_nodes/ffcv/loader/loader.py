@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.engine.options import own_cpus
+from spdl_nodes.engine.limits import own_cpus
 from spdl_nodes.ffcv._storage import Storage
 from spdl_nodes.ffcv.loader._numbers import SampleNumbers
 from spdl_nodes.ffcv.loader._program import Program

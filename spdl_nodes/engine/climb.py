@@ -1,0 +1,132 @@
+"""How `workers="auto"` chooses a count: it tries another, and keeps it if that pays.
+
+Nothing here reads a clock or knows a backend, so it can be run on a simulation.
+"""
+
+import math
+from dataclasses import dataclass
+
+_LEAST_SECONDS = 0.1
+_LEAST_JOBS = 4
+_WIDEST_STEP = 4.0
+#: More workers must raise the rate by this factor, and fewer may lower it by that.
+_GAIN, _LOSS = 1.07, 0.96
+_FIRST_REST, _LONGEST_REST = 1.0, 30.0
+
+
+@dataclass
+class Sample:
+    """What a stage did in a stretch of time, with one count of workers."""
+
+    seconds: float = 0.0
+    jobs: int = 0
+    items: int = 0
+    busy: float = 0.0
+    cpu: float = 0.0
+    #: How long the puller waited for the stage.
+    waited: float = 0.0
+
+    @property
+    def rate(self) -> float:
+        return self.items / self.seconds
+
+    @property
+    def cores(self) -> float:
+        return self.cpu / self.seconds
+
+
+class Sampler:
+    """Cuts a stage's finished jobs into samples that are long enough to compare."""
+
+    def __init__(self) -> None:
+        self._sample, self._ignored = Sample(), 1
+        #: The longest recent pause, such as a trainer's step. A sample must span a few.
+        self._gap = 0.0
+
+    def restart(self, ignored: int) -> None:
+        """Begin anew, after that many more jobs."""
+        self._sample, self._ignored = Sample(), max(ignored, self._ignored)
+
+    def add(self, step: Sample, workers: int) -> Sample | None:
+        """Add one job, whose `seconds` are those since the last. Return a sample if it is full."""
+        if self._ignored:
+            self._ignored -= 1
+            return None
+        sample = self._sample
+        # A sample ends just as a pause does, so that it holds whole bursts.
+        ends_pause = step.seconds > self._gap / 4
+        self._gap = max(self._gap, step.seconds)
+        sample.seconds += step.seconds
+        sample.jobs += step.jobs
+        sample.items += step.items
+        sample.busy += step.busy
+        sample.cpu += step.cpu
+        sample.waited += step.waited
+        least = max(_LEAST_SECONDS, min(2 * self._gap, 10.0))
+        if sample.seconds < (least if ends_pause else 2 * least):
+            return None
+        if sample.jobs < max(2 * workers, _LEAST_JOBS):
+            return None
+        self._sample, self._gap = Sample(), self._gap / 2
+        return sample
+
+
+class Climber:
+    """Grows while that is faster and CPUs are left, and shrinks while that is no slower."""
+
+    def __init__(self, workers: int, shares_gil: bool) -> None:
+        self.workers, self._shares_gil = workers, shares_gil
+        #: The count to go back to, and the rate to beat, while another is on trial.
+        self._before: tuple[int, float] | None = None
+        #: The directions, 1 and -1, that have not paid since the last rest.
+        self._failed: set[int] = set()
+        self._step = _WIDEST_STEP
+        self._resting, self._next_rest = 0.0, _FIRST_REST
+        self._quickest = math.inf
+
+    def choose(self, sample: Sample, cpus: float, most: int) -> int:
+        """Return the next count, given the CPUs left to this stage and the most that fit."""
+        self._quickest = min(self._quickest, sample.busy / sample.items)
+        before, self._before = self._before, None
+        if sample.cores > 1.15 * cpus:
+            most = min(most, max(int(self.workers * cpus / sample.cores), int(cpus), 1))
+        if self.workers > most:
+            self.workers = most
+            self._failed.add(1)
+            return most
+        rate = sample.rate
+        if before is not None:
+            direction = 1 if self.workers > before[0] else -1
+            if rate < before[1] * (_GAIN if direction > 0 else _LOSS):
+                self._failed.add(direction)
+                if direction > 0:
+                    self._step = 2.0
+                self.workers = min(before[0], most)
+                return self.workers
+            if direction > 0:
+                self._step, self._next_rest = _WIDEST_STEP, _FIRST_REST
+            else:
+                self._failed.add(1)
+                rate = max(rate, before[1])  # Or small losses would add up.
+        self._resting -= sample.seconds
+        if self._resting <= 0 and (count := self._worth_trying(sample, cpus, most)):
+            self._before, self.workers = (self.workers, rate), count
+        elif self._resting <= 0 and self._failed:
+            self._failed.clear()
+            self._resting = self._next_rest
+            self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
+        return self.workers
+
+    def _worth_trying(self, sample: Sample, cpus: float, most: int) -> int | None:
+        workers, cores = self.workers, sample.cores
+        if sample.waited < 0.03 * sample.seconds:
+            return None  # Something else is the limit.
+        can_shrink = self._shares_gil and workers > 1 and -1 not in self._failed
+        if can_shrink and 0.7 < cores < 1.15:  # It looks bound by the GIL.
+            return workers // 2
+        is_busy = sample.busy / workers > 0.4 * sample.waited
+        if 1 not in self._failed and is_busy and cores < 0.85 * cpus and workers < most:
+            factor = min(self._step, cpus / max(cores, 1e-9))
+            return min(max(int(workers * factor), workers + 1), most)
+        is_crowded = sample.busy / sample.items > 1.5 * self._quickest or not is_busy
+        return workers // 2 if can_shrink and is_crowded and cores < workers / 2 else None
