@@ -1,0 +1,5 @@
+"""MP3 files to 16 kHz mono."""
+
+from benchmarks.sounds import audio_job
+
+job = audio_job("mp3")
