@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from spdl_nodes import __version__
+from spdl_nodes.cli import graphs
 from spdl_nodes.cli.errors import CommandError
 
 __all__ = ["main"]
@@ -28,6 +29,7 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("doctor", help=summary, description=summary)
     summary = "convert a folder of images, or WebDataset shards, to one .beton file"
     _add_pack_arguments(commands.add_parser("pack", help=summary, description=summary))
+    graphs.add_commands(commands)
     return parser
 
 
@@ -62,6 +64,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             from spdl_nodes.cli.pack import run_pack
 
             run_pack(arguments)
+            return 0
+        if arguments.command in ("show", "profile", "tune"):
+            graphs.run_command(arguments)
             return 0
         from spdl_nodes.cli.demo import run_demo
 

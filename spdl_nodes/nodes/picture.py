@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from spdl_nodes.nodes.operation import Operation
 
 _HEIGHT, _ROW, _GAP, _MARGIN = 42, 62, 20, 8
-_LETTER, _LONGEST = 7.3, 44
+_LETTER, _LONGEST = 7.3, 34
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 # Fill and outline. Boxes carry their own colours, so that they read on light and dark pages.
 _SOURCE, _STAGE, _BUFFER = ("#e3f4ea", "#4c9a6f"), ("#e4edfc", "#5581cf"), ("#f1eafb", "#9173c4")
@@ -47,6 +47,7 @@ def draw(
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" role="img" width="{right:.0f}" '
         f'height="{bottom:.0f}" viewBox="0 0 {right:.0f} {bottom:.0f}" text-anchor="middle" '
+        'style="max-width: 100%; height: auto" '
         f'font-family="ui-monospace, Menlo, Consolas, monospace">{"".join(shapes)}</svg>'
     )
 
@@ -64,7 +65,9 @@ def _texts(part: Part, note: str | None) -> tuple[str, str]:
     else:
         kind, _, arguments = node._label().partition("(")
         title, detail = kind, arguments.removesuffix(")")
-    return title, " \u00b7 ".join(filter(None, (detail, note)))
+    if note and detail:
+        return title, f"{_cut(detail, _LONGEST - len(note) - 3)} \u00b7 {note}"
+    return title, note or detail
 
 
 def _colours(part: Part) -> tuple[str, str]:
@@ -121,5 +124,5 @@ def _box(
     )
 
 
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 1] + "\u2026"
+def _cut(text: str, longest: int = _LONGEST) -> str:
+    return text if len(text) <= longest else text[: longest - 1] + "\u2026"
