@@ -19,6 +19,7 @@ import numpy as np
 import torch
 
 from spdl_nodes.engine.errors import describe
+from spdl_nodes.io._arrow import is_table
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.staged import Staged
@@ -170,6 +171,8 @@ def _frozen(item: Any) -> Any:
             item.shape,
             _frozen(item.tolist()) if item.dtype.hasobject else item.tobytes(),
         )
+    if is_table(item):  # Its repr shows only some rows.
+        return type(item), str(item.schema), _frozen(item.to_pydict())
     if isinstance(item, Mapping):
         return dict, frozenset((key, _frozen(value)) for key, value in item.items())
     if isinstance(item, list | tuple):

@@ -37,6 +37,10 @@ class _Pickler(cloudpickle.Pickler):
             return reduce_tensor(value)
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
             return reduce_array(value)
+        if kind.__module__ == "pyarrow.lib":
+            from spdl_nodes.io._arrow import reduce_arrow
+
+            return reduce_arrow(value)
         if isinstance(value, BaseException):
             return reduce_error(value, dumps)
         if self.for_parent and isinstance(value, type):

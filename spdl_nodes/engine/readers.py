@@ -62,7 +62,12 @@ class ReadEach(_Wrapping):
     """Reads a batch of keys."""
 
     def __call__(self, keys: list[Any]) -> list[Any]:
-        return [self.read(key) for key in keys]
+        if not hasattr(self.read, "read_run"):
+            return [self.read(key) for key in keys]
+        items, error = self.read.read_run(keys, ())
+        if error is not None:
+            raise error
+        return items  # type: ignore[no-any-return]
 
 
 class ReadSecond(_Wrapping):

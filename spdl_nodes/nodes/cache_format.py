@@ -11,6 +11,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from spdl_nodes.engine.tensor_bytes import put_together, take_apart
 from spdl_nodes.io import File
+from spdl_nodes.io._arrow import deserialized, is_table, serialized
 from spdl_nodes.io._marked import EncodedImage, JsonArray, JsonObject, RawImage
 
 VERSION = 1
@@ -68,12 +69,15 @@ def _to_tree(value: Any, blobs: bytearray) -> Any:
         memory, shape, order = take_apart(value)
         dtype = str(value.dtype).removeprefix("torch.")
         return ["tensor", _add_blob(memory.tobytes(), blobs), dtype, shape, order]
+    if is_table(value):
+        return [kind.__name__, _add_blob(serialized(value).to_pybytes(), blobs)]
     for tag, (marked, unmark, _) in _MARKED.items():
         if kind is marked:
             return [tag, _to_tree(unmark(value), blobs)]
     raise TypeError(
         f"a disk cache cannot hold a {kind.__name__}. It holds numbers, text, bytes, arrays, CPU "
-        "tensors and sn.File, in lists, tuples and dicts; convert the item, or cache in memory."
+        "tensors, Arrow record batches and sn.File, in lists, tuples and dicts; convert the item, "
+        "or cache in memory."
     )
 
 
@@ -97,6 +101,8 @@ def _from_tree(tree: Any, blobs: memoryview) -> Any:
     data = blobs[content[0] : content[1]]
     if tag in _BYTES:
         return _BYTES[tag](data)
+    if tag in ("RecordBatch", "Table"):
+        return deserialized(bytes(data), tag == "RecordBatch")
     if tag == "tensor":
         return put_together(bytearray(data), vars(torch)[layout[0]], *layout[1:])
     dtype = descr_to_dtype(_from_tree(layout[0], blobs))

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from spdl_nodes.engine import pickling
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.io import FormatError
+from spdl_nodes.io._arrow import deserialized, is_table, serialized
 from spdl_nodes.nodes import cache_format
 
 _log = logging.getLogger("spdl_nodes")
@@ -94,6 +95,8 @@ def _copied(item: Any) -> Any:
         return {key: _copied(value) for key, value in item.items()}
     if type(item) in (list, tuple):
         return type(item)(map(_copied, item))
+    if is_table(item):  # Read-only and without a slice's parent, so no tensor will share it.
+        return deserialized(serialized(item).to_pybytes(), type(item).__name__ == "RecordBatch")
     # deepcopy would copy all of the storage that a tensor is a view of.
     return item.detach().clone() if isinstance(item, torch.Tensor) else copy.deepcopy(item)
 

@@ -92,7 +92,7 @@ class StoredRows:
 
 
 def quick_rows(data: Any) -> Any:
-    """Return something with the rows of a table or a `Dataset`, that reads many at once if it can."""
+    """Return what reads many rows of a table or a `Dataset` at once, if that can be done."""
     if is_table(data):
         return StoredRows(data)
     if type(data).__module__ != "datasets.arrow_dataset":  # A subclass may give other rows.

@@ -38,8 +38,17 @@ def shuffle(
         lambda files: Shuffle(files, seed, None, salt), lambda each: len(each.inputs) == 1
     )
     if rewritten is not None and buffer is None:
+        if _mixes_rows(rewritten):
+            return rewritten
         buffer = _BUFFER_AFTER_FILES
     return Shuffle(rewritten or graph, seed, buffer, salt)
+
+
+def _mixes_rows(graph: Any) -> bool:
+    """Whether the items come from a reader of tables, which shuffles its rows as its files."""
+    if getattr(graph, "_shuffles_with_files", False):
+        return True
+    return len(graph.inputs) == 1 and not graph._expands and _mixes_rows(graph.input)
 
 
 class Shuffle(Rearranging[T]):

@@ -31,7 +31,7 @@ def shard(
 
     def by_files(files: Operation[Any]) -> Operation[Any]:
         dealt = Shard(files, rank, world_size, group, "exact")
-        dealt._for_training = by_items._for_training
+        dealt._for_training, dealt._asked_tail = by_items._for_training, tail
         return dealt
 
     # Only by reading all items can the ranks know how much padding to mark.
@@ -61,6 +61,8 @@ class Shard(Rearranging[T]):
             if self._given[0] >= self._given[1]:
                 raise ValueError(f"rank must be below world_size={world_size}, got {rank}")
         self._group, self._tail = group, tail
+        #: For a reader of tables, which evens its rows out though its row groups are dealt whole.
+        self._asked_tail = tail
         self._bound: tuple[int, int] | None = None
         #: The tail asks for equal steps, so a rank without any is a mistake.
         self._for_training = tail in ("pad", "drop")

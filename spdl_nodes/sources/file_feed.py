@@ -29,7 +29,10 @@ class ReadAhead:
     request and read a little, so that they take no bandwidth from the files that are needed first.
     """
 
-    def __init__(self, name: str, width: int, threads: int) -> None:
+    def __init__(
+        self, name: str, width: int, threads: int, shared_bytes: int = _SHARED_BYTES
+    ) -> None:
+        self._shared_bytes = shared_bytes
         self.name, self.pool, self._width = name, Pool(name, threads), width
         self._unread: dict[FileFeed, None] = {}
         # Once it has freed a block this large, glibc keeps freed memory for reuse. Else each round
@@ -60,7 +63,7 @@ class ReadAhead:
         return self.pool.join(deadline)
 
     def _share(self) -> None:
-        budget = min(_SHARED_BYTES // self._width, _MOST_FOR_ONE_FILE)
+        budget = min(self._shared_bytes // self._width, _MOST_FOR_ONE_FILE)
         for feed in islice(self._unread.copy(), self._width):
             feed.budget = budget
             feed.wake()

@@ -1,0 +1,145 @@
+"""What Parquet and Arrow files share: a schema in each file, and metadata that counts the rows."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from spdl_nodes.io import FormatError
+from spdl_nodes.io._arrow import RecordBatch, Schema
+from spdl_nodes.nodes.rebatch import Slice
+from spdl_nodes.sources.file_format import Record, naming, unreadable
+from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.sources.table_files import TableFiles
+from spdl_nodes.sources.table_groups import Group, RowGroups, SliceFormat, Survey
+from spdl_nodes.sources.table_schema import Choice, Conformer
+
+_SURVEY_THREADS = 16
+_PIECE_BYTES = 1 << 20
+
+
+def read_fully(source: Any, size: int) -> bytes:
+    """Return `size` bytes, or fewer at the end. A raw stream's `read` may stop anywhere."""
+    pieces = []
+    while size and (piece := source.read(min(size, _PIECE_BYTES))):
+        pieces.append(piece)
+        size -= len(piece)
+    return b"".join(pieces)
+
+
+class Described(NamedTuple):
+    """One file, by its metadata."""
+
+    schema: Schema
+    groups: list[Group]
+    version: str
+    #: The same for a copy of the file on another disk or server.
+    content: Any
+
+
+class FileGroups(RowGroups):
+    """All files are described before any is read, so all ranks agree on the schema and counts."""
+
+    conformer: Conformer
+    #: By the number of each readable file.
+    versions: dict[int, str]
+
+    def __init__(self, files: TableFiles, choice: Choice, skips_damage: bool) -> None:
+        self.files, self.choice, self._skips_damage = files, choice, skips_damage
+        self.outline, self.is_local = choice.outline(files.outline), files.is_local
+        self.is_filtered = choice.filter is not None
+
+    @abstractmethod
+    def describe(self, file: int) -> Described: ...
+
+    def arguments(self) -> dict[str, Any]:
+        return self.choice.arguments()
+
+    def name_of(self, group: Group) -> str:
+        return self.files.locations[group.file].name
+
+    def finish(self, group: Group, batch: RecordBatch) -> RecordBatch:
+        return self.conformer(batch, group.file)
+
+    def _survey(self) -> Survey:
+        survey, versions = Survey([], []), {}
+        schemas: dict[str, Schema] = {}
+        for file, found in enumerate(self._described()):
+            name = self.files.locations[file].name
+            if isinstance(found, Exception):
+                if not self._skips_damage:
+                    found.add_note("To read the other files, pass on_error='skip'.")
+                    raise found
+                survey.damage.append((name, found))
+                continue
+            if not any(map(found.schema.equals, reversed(schemas.values()))):
+                schemas[name] = found.schema
+            versions[file] = found.version
+            survey.groups += found.groups
+            survey.contents.append(found.content)
+        if not schemas:
+            raise unreadable(self.reader, [error for _, error in survey.damage])
+        self.conformer = Conformer(self.choice, schemas, self.files.partitions)
+        self.versions = versions
+        return survey
+
+    def _described(self) -> Iterator[Described | Exception]:
+        def attempt(file: int) -> Described | Exception:
+            try:
+                return self.describe(file)
+            # Not an error that may pass: ranks that left out different files would lose rows.
+            except (FormatError, FileNotFoundError) as error:
+                return naming(error, self.files.locations[file].name)
+
+        if len(self.files) < (2 * _SURVEY_THREADS if self.is_local else 2):
+            yield from map(attempt, range(len(self.files)))
+            return
+        executor = ThreadPoolExecutor(_SURVEY_THREADS, "spdl_nodes metadata")
+        try:
+            yield from executor.map(attempt, range(len(self.files)))
+        finally:
+            executor.shutdown(cancel_futures=True)
+
+
+class StreamedTable(SliceFormat):
+    """Streams file by file. The schema is the first file's, which every rank looks at."""
+
+    def __init__(self, files: TableFiles, choice: Choice, skips_damage: bool) -> None:
+        super().__init__()
+        self.files, self.choice, self._skips_damage = files, choice, skips_damage
+
+    def arguments(self) -> dict[str, Any]:
+        return self.choice.arguments()
+
+    @abstractmethod
+    def read(self, file: OpenedFile, resume: Any) -> Iterator[Any]:
+        """Yield the file's schema, then `(batch, row_bytes, resume)` for each slice."""
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {location.name: number for number, location in enumerate(self.files.locations)}
+
+    @cached_property
+    def conformer(self) -> Conformer:
+        errors = []
+        for location in self.files.locations:
+            try:
+                with closing(OpenedFile(location, self.compression, None)) as file:
+                    schema = next(self.read(file, None))
+            except (FormatError, FileNotFoundError) as error:
+                errors.append(naming(error, location.name))
+                if not self._skips_damage:
+                    raise errors[0] from None
+            else:
+                return Conformer(self.choice, {location.name: schema}, self.files.partitions)
+        raise unreadable(self.reader, errors)
+
+    def records(self, file: OpenedFile, resume: Any) -> Iterator[Record]:
+        name, parts = file.name, self.read(file, resume)
+        schema = next(parts)
+        self.conformer.check(name, schema)
+        for batch, row_bytes, after in parts:
+            batch = self.conformer(batch, self._numbers[name])
+            yield Slice(batch, row_bytes), batch.nbytes, after
