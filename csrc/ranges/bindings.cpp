@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -38,6 +39,28 @@ void read_range(int descriptor, const Range& range, File& file) {
   }
 }
 
+// Reads the first ranges for as long as they are in memory, and returns how many were. It asks for
+// all the others at once, so that the storage fetches them side by side.
+size_t read_cached([[maybe_unused]] int descriptor, [[maybe_unused]] const File& file) {
+  size_t done = 0;
+#ifdef RWF_NOWAIT
+  const std::vector<Range>& ranges = file.ranges;
+  if (ranges.size() < 2) return 0;
+  for (; done < ranges.size(); ++done) {
+    const Range& range = ranges[done];
+    const iovec room = {range.out, range.size};
+    if (preadv2(descriptor, &room, 1, range.offset, RWF_NOWAIT) != ssize_t(range.size)) break;
+  }
+  for (size_t i = done; i < ranges.size(); ++i) {
+    // A size of 0 would ask for the rest of the file.
+    if (const Range& range = ranges[i]; range.size) {
+      posix_fadvise(descriptor, range.offset, range.size, POSIX_FADV_WILLNEED);
+    }
+  }
+#endif
+  return done;
+}
+
 void read_file(const char* path, File& file) {
   int descriptor;
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -46,7 +69,9 @@ void read_file(const char* path, File& file) {
     file.error = errno;
     return;
   }
-  for (const Range& range : file.ranges) read_range(descriptor, range, file);
+  for (size_t i = read_cached(descriptor, file); i < file.ranges.size(); ++i) {
+    read_range(descriptor, file.ranges[i], file);
+  }
   // Last, because a write changes the times before it changes the bytes.
   if (fstat(descriptor, &file.status) != 0) file.error = errno;
   close(descriptor);

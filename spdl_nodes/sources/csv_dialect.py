@@ -120,6 +120,8 @@ def find_table(readings: dict[str, list[Row]], may_skip: bool) -> Table:
     Unless it `may_skip`, the header is the first row.
     """
     plain = [Table(delimiter, rows) for delimiter, rows in readings.items() if rows]
+    if may_skip and (fence := plain[0].header).text.startswith("```"):
+        raise FormatError(f"line {fence.start.line} is a Markdown code fence; remove both fences")
     wide = [table for table in plain if table.header.width > 1 and not table.header.is_malformed]
     lower = [
         Table(table.delimiter, table.rows, at)
@@ -155,6 +157,7 @@ def find_table(readings: dict[str, list[Row]], may_skip: bool) -> Table:
         ):
             raise _two_headers(table, f"delimiter={plain[0].delimiter!r}")
     if may_skip:
+        _refuse_title_of_column(plain[0])
         _refuse_second_header(plain[0])
     return plain[0]
 
@@ -185,8 +188,22 @@ def _refuse_second_header(table: Table) -> None:
         return
 
 
+def _refuse_title_of_column(table: Table) -> None:
+    """A single column has no width to go by, and its blank row may be a pair of quotes."""
+    rows, is_remark = table.rows, table.header.text.startswith("# ")
+    for at, row in enumerate(rows[1:-1], 1):
+        if not row.reach or (is_remark and row.text.startswith("#")):
+            continue
+        is_apart = at > 1 and not rows[at - 1].reach
+        is_prose = _is_prose(table.header, "") and not _is_prose(row, "")
+        if (is_remark and at > 1) or (is_apart and is_prose and row.could_be_header):
+            lower = Table(table.delimiter, rows, at)
+            raise _two_headers(lower, f"skip_lines={table.header.start.line - 1}")
+        return
+
+
 def _is_prose(row: Row, delimiter: str) -> bool:
-    return f"{delimiter} " in row.text if row.width > 1 else row.text.count(" ") > 1
+    return (f"{delimiter} " if row.width > 1 else " ") in row.text.strip()
 
 
 def _two_headers(lower: Table, otherwise: str) -> FormatError:

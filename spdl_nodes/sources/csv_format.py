@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from spdl_nodes.io import FormatError
-from spdl_nodes.sources.csv_dialect import DELIMITERS, Row, Table, find_table, is_value
+from spdl_nodes.sources.csv_dialect import DELIMITERS, Row, Table, find_table
+from spdl_nodes.sources.csv_doubts import doubts
 from spdl_nodes.sources.csv_parser import CsvParser, bad_quoting
 from spdl_nodes.sources.csv_values import Notation
 from spdl_nodes.sources.text_block import Prelude, quoted
@@ -47,6 +48,7 @@ class CsvFormat(TextFormat):
         start, delimiters = self._start(head)
         readings = {each: self._sample(head, start, each) for each in delimiters}
         names = self._cuts.get("names")
+        details: dict[str, Any]
         if not all(readings.values()):  # Nothing but blank rows.
             grammar = self._grammar(head, min(readings, key=lambda each: len(readings[each])))
             if not head.is_whole:
@@ -57,10 +59,11 @@ class CsvFormat(TextFormat):
                 )
             return Prelude(head.encoding, grammar, Place(len(head.data), start.line), {"names": []})
         if names is None:
-            table = find_table(readings, may_skip="skip_lines" not in self._cuts)
+            table = find_table(readings, may_skip := "skip_lines" not in self._cuts)
             rows, body, start = table.rows[table.at :], table.body, table.header.end
             names = _names_in(table, head)
-            details = {"header": table.header.start.line, "warning": self._warning(table)}
+            warnings = doubts(table, self._last_row(head, table), may_skip)
+            details = {"header": table.header.start.line, "warning": ". It ".join(warnings)}
         else:
             table = _table_of_width(readings, len(names))
             rows, body, details = table.rows, table.rows, {}
@@ -102,22 +105,12 @@ class CsvFormat(TextFormat):
             size += len(record.text)
         return rows
 
-    def _warning(self, table: Table) -> str | None:
-        header, line = table.header, table.header.start.line
-        if table.at:
-            return (
-                f"took line {line} for the header, and left out {quoted(table.rows[0].text)} above "
-                f"it as a title; pass skip_lines={line - 1} to confirm, or 0 to leave out nothing"
-            )
-        numbered = [str(number) for number in range(header.width)]  # As pandas names columns.
-        if "skip_lines" in self._cuts or header.cells in (numbered, ["", *numbered[:-1]]):
+    def _last_row(self, head: Head, table: Table) -> Row | None:
+        """Return it if the file is so small that all of it has been read."""
+        if not (head.is_whole and table.body):
             return None
-        if any(map(is_value, header.cells)):
-            return (
-                f"took line {line}, {quoted(header.text)}, for the header, though it has numbers; "
-                f"pass names=[...] if the file has no header, or skip_lines={line - 1} to confirm"
-            )
-        return None
+        grammar = self._grammar(head, table.delimiter, skips_spaces=True)
+        return Row(head.last(table.body[-1].start, grammar), grammar)
 
 
 def _names_in(table: Table, head: Head) -> list[str]:
@@ -166,7 +159,7 @@ def _table_of_width(readings: dict[str, list[Row]], width: int) -> Table:
 def _is_spaced(rows: list[Row], delimiter: str) -> bool:
     """Whether a space follows every delimiter, and so belongs to it rather than to the values."""
     bare = [re.sub(r'"[^"]*"', '""', row.text) for row in rows if row.width > 1]
-    tight = re.compile(re.escape(delimiter) + f"[^ {re.escape(delimiter)}]")
+    tight = re.compile(re.escape(delimiter) + f'[^ "{re.escape(delimiter)}]')
     is_spaced = bool(bare) and f"{delimiter} " in bare[0]
     return is_spaced and not any(map(tight.search, bare))
 

@@ -93,9 +93,7 @@ class CsvParser(Parser):
         named = len(self.names)
         source = f"the header on line {self._header}" if self._header else "names="
         fix = "complete the row"
-        if text.startswith("```"):
-            fix = "remove the Markdown code fence"
-        elif width > named:
+        if width > named:
             fix = f"quote the values that hold {self.delimiter!r}"
             if named == 1:
                 fix += " or use sn.read_lines"

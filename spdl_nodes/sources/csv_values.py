@@ -83,6 +83,7 @@ class Converter:
 
     def _number(self, text: str) -> str:
         """Return it as Python writes numbers."""
+        text = text.replace("\N{MINUS SIGN}", "-")
         if self._notation.thousands and (grouped := self._groups.match(text)):
             text = self._mark.sub("", grouped[0]) + text[grouped.end() :]
         if not text.isascii() or "_" in text:

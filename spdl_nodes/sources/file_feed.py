@@ -30,9 +30,9 @@ class ReadAhead:
     """
 
     def __init__(
-        self, name: str, width: int, threads: int, shared_bytes: int = _SHARED_BYTES
+        self, name: str, width: int, threads: int, shared_bytes: int | None = None
     ) -> None:
-        self._shared_bytes = shared_bytes
+        self._shared_bytes = shared_bytes or _SHARED_BYTES
         self.name, self.pool, self._width = name, Pool(name, threads), width
         self._unread: dict[FileFeed, None] = {}
         # Once it has freed a block this large, glibc keeps freed memory for reuse. Else each round

@@ -4,10 +4,9 @@ import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from spdl_nodes.engine.chunk import MAX_CHUNK, Chunk, Cursor, Entry, Lazy, Mark, chunked, entries
 from spdl_nodes.engine.epoch import Epoch, Failure
@@ -24,6 +23,7 @@ from spdl_nodes.nodes.state import Tie
 from spdl_nodes.sources.bundles import Unbundled, gathered
 from spdl_nodes.sources.file_feed import FileFeed, ReadAhead
 from spdl_nodes.sources.file_format import FileFormat, Skipped, naming, unreadable
+from spdl_nodes.sources.file_places import FilePlace, MetFile, Progress, cursor_of
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.storage import DownloadError, ObjectChanged, is_url
@@ -31,9 +31,6 @@ from spdl_nodes.storage import DownloadError, ObjectChanged, is_url
 _log = logging.getLogger("spdl_nodes")
 
 _INTERLEAVED_WHEN_SHUFFLED = 8
-
-#: By file number: [records delivered, resume, version, is compressed], or None if it is finished.
-Progress = dict[int, list[Any] | None]
 
 
 class FileNumbers(IndexedSource[int]):
@@ -127,27 +124,6 @@ class FileStream(Operation[Any]):
         return {**self.input._hand_over(handover, cursors), self._key: entry}
 
 
-@dataclass(eq=False, slots=True)
-class _File:
-    number: int
-    #: Its place among the files that this stream has met, and the input's cursor before it.
-    ordinal: int
-    before: Mark
-    #: The position of its first record.
-    origin: int
-    #: What a state said of it.
-    saved: list[Any] | None
-
-
-class _Place(NamedTuple):
-    """How far an open file has been delivered. Cursors share these, so they never change."""
-
-    file: _File
-    delivered: int
-    resume: Any
-    known: tuple[str, bool] | None
-
-
 class _Reading:
     """One pass over a rank's files."""
 
@@ -157,8 +133,8 @@ class _Reading:
         self._progress: Progress = dict([*self._saved["inherited"], *self._saved["files"]])
         self._stats = node._reading_stats(node._label())
         self._met: list[int] = []
-        self._feeds: dict[_File, FileFeed] = {}
-        self._unbundled: dict[_File, Unbundled] = {}
+        self._feeds: dict[MetFile, FileFeed] = {}
+        self._unbundled: dict[MetFile, Unbundled] = {}
         self._errors: deque[Exception] = deque(maxlen=10)
 
     def entries(self, numbers: Iterator[Entry]) -> Iterator[Any]:
@@ -175,16 +151,16 @@ class _Reading:
         for feed in list(self._feeds.values()):
             feed.cancel()
 
-    def _unfinished(self, numbers: Iterator[Entry]) -> Iterator[_File]:
+    def _unfinished(self, numbers: Iterator[Entry]) -> Iterator[MetFile]:
         before: Mark = self._start.copy
         for number, _, after in numbers:
             self._met.append(number)
             if self._progress.get(number, ()) is not None:
                 origin, saved = child_position(number, 0), self._progress.get(number)
-                yield _File(number, len(self._met) - 1, before, origin, saved)
+                yield MetFile(number, len(self._met) - 1, before, origin, saved)
             before = after
 
-    def _interleaved(self, files: Iterator[_File]) -> Iterator[Any]:
+    def _interleaved(self, files: Iterator[MetFile]) -> Iterator[Any]:
         node, feeds, unbundled = self._node, self._feeds, self._unbundled
         cycle, turns, inherited = node._cycle(), self._saved["turns"], self._saved["inherited"]
         first = list(islice(files, len(turns) or cycle))
@@ -202,7 +178,7 @@ class _Reading:
         while places:
             if unbundled and (count := min(unbundled[place.file].ready for place in places)):
                 cursor = partial(
-                    _cursor, node._key, met=self._met, newest=newest, inherited=inherited
+                    cursor_of, node._key, met=self._met, newest=newest, inherited=inherited
                 )
                 yield self._rounds(places, min(count, MAX_CHUNK // len(places) + 1), cursor)
                 continue
@@ -229,15 +205,15 @@ class _Reading:
                 places.appendleft(place)
                 continue
             gave_any = True
-            places.append(_Place(file, delivered + 1, record[2], feed.file.known))
-            mark = partial(_cursor, node._key, tuple(places), self._met, newest, inherited)
+            places.append(FilePlace(file, delivered + 1, record[2], feed.file.known))
+            mark = partial(cursor_of, node._key, tuple(places), self._met, newest, inherited)
             yield record[0], file.origin + delivered, mark
         if self._errors and not gave_any:
             raise unreadable(node._format.reader, list(self._errors))
         if self._met and not gave_any:
             self._explain_emptiness()
 
-    def _rounds(self, places: deque[_Place], count: int, cursor: Callable[..., Cursor]) -> Chunk:
+    def _rounds(self, places: deque[FilePlace], count: int, cursor: Callable[..., Cursor]) -> Chunk:
         """Take `count` records of each open file, in the order that single turns would give."""
         before, width = tuple(places), len(places)
         items, positions, resumes = [None] * (count * width), [0] * (count * width), []
@@ -246,13 +222,13 @@ class _Reading:
             positions[turn::width] = range(file.origin + delivered, file.origin + delivered + count)
             resumes.append((resume_after, self._feeds[file].file.known))
 
-        def after(turn: int, taken: int) -> _Place:
+        def after(turn: int, taken: int) -> FilePlace:
             place, (resume_after, known) = before[turn], resumes[turn]
             if not taken:
                 return place
-            return _Place(place.file, place.delivered + taken, resume_after(taken - 1), known)
+            return FilePlace(place.file, place.delivered + taken, resume_after(taken - 1), known)
 
-        def places_after(offset: int) -> tuple[_Place, ...]:
+        def places_after(offset: int) -> tuple[FilePlace, ...]:
             turns = range(offset + 1, offset + 1 + width)
             return tuple(after(turn % width, turn // width) for turn in turns)
 
@@ -267,16 +243,18 @@ class _Reading:
                 raise error
             _log.warning("%s gives this rank nothing: %s", self._node._label(), error)
 
-    def _open(self, file: _File) -> _Place:
+    def _open(self, file: MetFile) -> FilePlace:
         early = None if file.saved else self._node._early.pop(file.number, None)
         self._feeds[file] = early or self._node._feed(file.number, file.saved)
         if self._node._format.has_small_records:
             self._unbundled[file] = Unbundled(self._feeds[file])
         self._epoch.scope.check()  # A cancel just now has missed this feed.
         delivered, resume, *known = file.saved or (0, None)
-        return _Place(file, delivered, resume, tuple(known) or None)
+        return FilePlace(file, delivered, resume, tuple(known) or None)
 
-    def _fail(self, file: _File, delivered: int, raised: Exception, ends_file: bool = True) -> None:
+    def _fail(
+        self, file: MetFile, delivered: int, raised: Exception, ends_file: bool = True
+    ) -> None:
         """Raise the error of a file or of one record, or report it."""
         node = self._node
         name = node._files.locations[file.number].name
@@ -316,18 +294,3 @@ def _with_hint(error: Exception, name: str, delivered: int, is_unchecked: bool) 
         return error
     hinted = type(error)(f"{str(error).removesuffix('.')}. {hint}")
     return hinted.with_traceback(error.__traceback__)
-
-
-def _cursor(
-    key: str, places: tuple[_Place, ...], met: list[int], newest: int, inherited: list[Any]
-) -> Cursor:
-    oldest = min((place.file for place in places), key=lambda file: file.ordinal)
-    progress: Progress = dict.fromkeys(met[oldest.ordinal : newest + 1])
-    for file, delivered, resume, known in places:
-        if known is None:
-            del progress[file.number]
-        else:
-            progress[file.number] = [delivered, resume, *known]
-    turns = [place.file.number for place in places]
-    files = [[number, place] for number, place in progress.items()]
-    return {**oldest.before(), key: {"turns": turns, "files": files, "inherited": inherited}}

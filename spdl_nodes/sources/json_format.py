@@ -119,6 +119,8 @@ class JsonParser(Parser):
 
     def _parse_carefully(self, text: str) -> Any:
         text = text.removeprefix("\ufeff")  # Files that `cat` has joined keep their marks.
+        if not text and self.grammar.kind == Kind.JSON_ARRAY:
+            raise BadRecord("is not JSON: an element is missing; remove the trailing comma")
         try:
             return json.loads(text)
         except json.JSONDecodeError as error:
@@ -134,15 +136,15 @@ class JsonParser(Parser):
 
     def _fix(self, before: str, after: str, cause: str) -> str:
         is_line = self.grammar.kind == Kind.LINES
-        follows_comma = before.rstrip().endswith(",") or not (before + after).strip()
+        follows_comma = before.rstrip().endswith(",")
         if after.startswith(("//", "/*", "#")):
             fix = "remove the comment"
         elif after.startswith("```"):
             fix = "remove the Markdown code fence"
         elif after.startswith("'"):
             fix = "write strings in double quotes, as json.dumps does"
-        elif after.strip() == "," or (follows_comma and after[:1] in "]}"):
-            fix = "remove the trailing comma, or complete the record"
+        elif after.strip() == "," or (follows_comma and after.startswith(("]", "}"))):
+            fix = "remove the trailing comma"
         elif cause == "Extra data" and not is_line:
             fix = "if each line is a record, use sn.read_jsonl"
         else:

@@ -1,7 +1,7 @@
 """`read_files`: the node of any reader, indexed or streaming, from its format."""
 
 from collections.abc import Iterator
-from time import perf_counter
+from time import thread_time
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -20,6 +20,8 @@ from spdl_nodes.sources.file_set import FileSet, head_of
 from spdl_nodes.sources.file_stream import FileStream
 from spdl_nodes.sources.indexed_files import IndexedFiles, ReadRecords
 from spdl_nodes.storage import Paths, Storage, StorageOptions
+
+_RUN_SECONDS = 0.004
 
 
 class ReaderOptions(StorageOptions, total=False):
@@ -101,14 +103,15 @@ class IndexedReader(IndexedSource[Any]):
 
     @timed
     def _in_runs(self, epoch: Epoch, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        sizer = Sizer()
+        # Each run waits once for the GIL. If waits counted, a busy trainer would shrink the runs.
+        sizer = Sizer(_RUN_SECONDS)
         for chunk in chunks:
             done = 0
             while done < len(chunk):
                 epoch.scope.check()
-                started = perf_counter()
+                started = thread_time()
                 items, error = self._records.read_run(chunk.items[done : done + sizer.size], ())
-                sizer.record(len(items), perf_counter() - started)
+                sizer.record(len(items), thread_time() - started)
                 if items:
                     yield chunk[done : done + len(items)].holding(items)
                 if error is not None:

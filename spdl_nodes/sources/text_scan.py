@@ -137,21 +137,28 @@ class Head(Text):
         """
         self.extend(_SAMPLE_BYTES - len(self.data) + start.offset)
         while True:
-            data = self.data[start.offset :]
-            table = native.split_blocks(data, grammar, self._sequel, 1, sys.maxsize)[0]
-            blocks = np.frombuffer(table, np.int64).reshape(-1, 4)[:most].tolist()
-            has_enough = len(blocks) >= min(least, most) or len(data) >= _MOST_SAMPLE_BYTES
+            blocks = self._records(start, grammar)[:most].tolist()
+            has_enough = len(blocks) >= min(least, most) or len(self.data) >= _MOST_SAMPLE_BYTES
             if has_enough or not self.extend(len(self.data)):
                 break
         if not blocks:
             self.check()
-        records = []
-        for first, end, _, lines in blocks:
-            text, line = data[first:end].decode(self.encoding, "replace"), start.line + lines
-            after = Place(start.offset + end, line + count_line_ends(text))
-            text = text.removesuffix("\n").removesuffix("\r")
-            records.append(Sampled(text, Place(start.offset + first, line), after))
-        return records
+        return [self._sampled(start, *block) for block in blocks]
+
+    def last(self, start: Place, grammar: Grammar) -> Sampled:
+        """Return the last record that has been read. One must begin at `start`."""
+        return self._sampled(start, *self._records(start, grammar)[-1].tolist())
+
+    def _records(self, start: Place, grammar: Grammar) -> NDArray[np.int64]:
+        data = self.data[start.offset :]
+        table = native.split_blocks(data, grammar, self._sequel, 1, sys.maxsize)[0]
+        return np.frombuffer(table, np.int64).reshape(-1, 4)
+
+    def _sampled(self, start: Place, first: int, end: int, _: int, lines: int) -> Sampled:
+        first, end, line = start.offset + first, start.offset + end, start.line + lines
+        text = self.data[first:end].decode(self.encoding, "replace")
+        after = Place(end, line + count_line_ends(text))
+        return Sampled(text.removesuffix("\n").removesuffix("\r"), Place(first, line), after)
 
 
 def count_line_ends(text: str) -> int:
