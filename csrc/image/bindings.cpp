@@ -179,6 +179,39 @@ PyObject* follow_boxes(PyObject* arguments) {
   return failure ? describe_failure(failure) : Py_BuildValue("ii", size.height, size.width);
 }
 
+const char* plain_name(const Step& step) {
+  if (const auto* resize = step.as<step::Resize>()) {
+    const Filter filter = resize->filter;
+    return filter.interpolation == Interpolation::kBilinear && filter.antialias ? "resize" : "other";
+  }
+  if (step.as<step::FlipHorizontal>()) return "flip_horizontal";
+  if (step.as<step::FlipVertical>()) return "flip_vertical";
+  return step.as<step::Crop>() ? "crop" : "other";
+}
+
+PyObject* trace(PyObject* arguments) {
+  PyObject* settings;
+  Size size;
+  unsigned long long seed;
+  checked(PyArg_ParseTuple(arguments, "O!(ii)K", &PyTuple_Type, &settings, &size.height,
+                           &size.width, &seed));
+  Buffers buffers;
+  const Pipeline pipeline = parse_pipeline(settings, buffers);
+  require(size.width > 0 && size.height > 0, "the image is empty");
+  std::optional<Plan> plan;
+  const std::exception_ptr failure = failure_of([&] { plan = pipeline.plan(size, 1, seed); });
+  if (failure) return describe_failure(failure);
+  Reference steps(checked(PyList_New(0)));
+  for (const Step& step : plan->steps()) {
+    const auto* crop = step.as<step::Crop>();
+    const Reference entry(checked(Py_BuildValue("siiii", plain_name(step), crop ? crop->y : 0,
+                                                crop ? crop->x : 0, step.out.height,
+                                                step.out.width)));
+    checked(PyList_Append(steps.get(), entry.get()) == 0);
+  }
+  return steps.release();
+}
+
 PyObject* jpeg_orientation(PyObject* file) {
   Buffers buffers;
   const Py_buffer& buffer = buffers.borrow(file, PyBUF_SIMPLE);
@@ -270,6 +303,7 @@ PyMethodDef methods[] = {
     {"measure", entry_point<measure_input>, METH_VARARGS, nullptr},
     {"follow_mask", entry_point<follow_mask>, METH_VARARGS, nullptr},
     {"follow_boxes", entry_point<follow_boxes>, METH_VARARGS, nullptr},
+    {"trace", entry_point<trace>, METH_VARARGS, nullptr},
     {"jpeg_orientation", entry_point<jpeg_orientation>, METH_O, nullptr},
     {"open_jpeg", entry_point<open_jpeg>, METH_VARARGS, nullptr},
     {"render_steps", entry_point<render_steps>, METH_VARARGS, nullptr},

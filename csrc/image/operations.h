@@ -155,12 +155,19 @@ struct Cutout {
   void extend(Plan& plan, Random& random) const;
 };
 
+// For videos: a box that must lie inside the image.
+struct Crop {
+  Rect rect;
+
+  void extend(Plan& plan, Random&) const { plan.crop(rect); }
+};
+
 // An operation's place in this list picks its random stream: add new ones at the end.
 using Operation =
     std::variant<Resize, ResizeToFit, CenterCrop, RandomCrop, RandomResizedCrop,
                  RandomHorizontalFlip, RandomVerticalFlip, Pad, RandomAffine, RandomRotation,
                  ColorJitter, RandomAdjustment, ConvertChannels, GaussianBlur, AutoAugment,
-                 RandomErasing, RandomApply, CenterSquare, Cutout>;
+                 RandomErasing, RandomApply, CenterSquare, Cutout, Crop>;
 
 void extend_plan(Plan& plan, const std::vector<Operation>& operations, uint64_t seed);
 

@@ -25,6 +25,15 @@ struct Job {
     write(pipeline.plan(pixels.size(), 1, seed), source);
   }
 
+  void operator()(const Picture& picture) {
+    Plan plan(picture.size(), pipeline.max_pixels);
+    plan.orient(picture.orientation);
+    plan.resize(picture.shown.width, picture.shown.height, {});
+    extend_plan(plan, pipeline.operations, seed);
+    output.reserve(plan.size(), pipeline.pixel_bytes());
+    render_picture(plan, picture, pipeline.result_channels, pipeline.table, output.data, scratch);
+  }
+
   void operator()(Bytes file) {
     if (!is_jpeg(file)) throw ForeignFormat();
     [[maybe_unused]] const JpegOutline outline = outline_jpeg(file, pipeline.allow_truncated);
@@ -34,7 +43,7 @@ struct Job {
     if (const int factor = jpeg_reduction(plan.shrinkage()); factor > 1 && pipeline.reduced_scale) {
       try {
         source.set_reduction(factor);
-        return write(plan.with_reduced_source(factor), source);
+        return write(plan.with_reduced_source({factor, factor}), source);
       } catch (const TooMuchDetail&) {
         source.set_reduction(1);
       }
@@ -63,6 +72,8 @@ struct Measurement {
   }
 
   Size operator()(View pixels) { return pixels.size(); }
+
+  Size operator()(const Picture& picture) { return picture.shown; }
 
   Size operator()([[maybe_unused]] Bytes file) {
 #ifdef SPDL_NODES_LIBJPEG

@@ -5,6 +5,7 @@
 
 #include "color.h"
 #include "operations.h"
+#include "picture.h"
 
 namespace spdl_nodes::image {
 
@@ -23,8 +24,8 @@ struct Pipeline {
   Plan plan(Size size, int orientation, uint64_t seed) const;
 };
 
-// A path, an encoded image, or pixels with 1 to 4 channels.
-using Input = std::variant<std::string, Bytes, View>;
+// A path, an encoded image, pixels with 1 to 4 channels, or a video's frame.
+using Input = std::variant<std::string, Bytes, View, Picture>;
 
 // Contiguous pixels. Without `data`, processing allocates it and sets the size.
 struct Output {

@@ -114,9 +114,9 @@ double Plan::shrinkage() const {
   return 1;
 }
 
-Plan Plan::with_reduced_source(int factor) const {
+Plan Plan::with_reduced_source(Size cell) const {
   Plan reduced = *this;
-  Span across = {factor, 0, steps_.front().in.width}, down = {factor, 0, steps_.front().in.height};
+  Span across = {cell.width, 0, source_size().width}, down = {cell.height, 0, source_size().height};
   for (Step& step : reduced.steps_) {
     step.in = {across.cells(), down.cells()};
     if (auto* resize = std::get_if<step::Resize>(&step.action)) {
@@ -136,6 +136,25 @@ Plan Plan::with_reduced_source(int factor) const {
     step.out = {across.cells(), down.cells()};
   }
   return reduced;
+}
+
+std::optional<std::pair<Plan, Plan>> Plan::split_after_resize() const {
+  const auto computes = [](const Step& step) {
+    return !step.as<step::Crop>() && !step.as<step::FlipHorizontal>() &&
+           !step.as<step::FlipVertical>() && !step.as<step::Transpose>();
+  };
+  const auto first = std::find_if(steps_.begin(), steps_.end(), computes);
+  const auto* resize = first == steps_.end() ? nullptr : first->as<step::Resize>();
+  if (!resize || resize->filter.interpolation == Interpolation::kNearest) return std::nullopt;
+
+  const auto end = std::find_if(first + 1, steps_.end(), computes);
+  Plan head(source_size(), max_pixels_), rest = *this;
+  for (auto step = steps_.begin(); step != end; ++step) head.add(step->action, step->out);
+  // The pass over the width costs more for each pixel, so it gets the fewer rows.
+  std::get<step::Resize>(head.steps_[first - steps_.begin()].action).vertical_first =
+      first->out.height < first->in.height;
+  rest.steps_.assign(end, steps_.end());
+  return std::pair(std::move(head), std::move(rest));
 }
 
 Plan Plan::for_mask(Fill fill) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -101,9 +102,12 @@ class Plan {
   // How many times the first step that computes pixels shrinks them, along the axis that it
   // shrinks least. 1 unless that step is a smooth, antialiased resize.
   double shrinkage() const;
-  // The same plan for a source whose pixels are means of `factor` x `factor` original ones. The
-  // factor must not exceed `shrinkage()`.
-  Plan with_reduced_source(int factor) const;
+  // The same plan for a source whose pixels each stand for a `cell` of the original ones. The first
+  // step that computes pixels must be a smooth resize.
+  Plan with_reduced_source(Size cell) const;
+  // If the first step that computes pixels is a smooth resize: the steps up to it with the crops and
+  // flips that follow, which can run on each channel alone, and the rest.
+  std::optional<std::pair<Plan, Plan>> split_after_resize() const;
   // The same geometry, by nearest neighbour and with another fill.
   Plan for_mask(Fill fill) const;
 

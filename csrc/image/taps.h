@@ -28,7 +28,7 @@ struct Axis {
   int reduction = 1;
   int offset = 0;
 
-  bool is_identity() const { return in_size == out_size; }
+  bool is_identity() const { return in_size == out_size && reduction == 1; }
   int cell(int x) const { return reduction == 1 ? x : (x + offset) / reduction; }
 };
 

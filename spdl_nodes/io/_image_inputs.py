@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._file import File
 from spdl_nodes.io._native_image import MAX_FILE_BYTES, MAX_SIDE
+from spdl_nodes.io._picture import Picture
 
-#: A path, an encoded image, or contiguous `(H, W, C)` pixels.
-NativeInput: TypeAlias = str | memoryview | NDArray[np.uint8]
+#: A path, an encoded image, contiguous `(H, W, C)` pixels, or a video's frame.
+NativeInput: TypeAlias = str | memoryview | NDArray[np.uint8] | Picture
 
 
 def _is_instance(value: object, module_name: str, class_name: str) -> bool:
@@ -54,6 +55,8 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 
 
 def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> NativeInput:
+    if isinstance(value, Picture):
+        return value
     if isinstance(value, File) and not value.is_local:
         return encoded_bytes(value.read())
     if isinstance(value, str | os.PathLike):

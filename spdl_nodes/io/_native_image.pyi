@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 # The fields of `_image_pipeline.ImagePipeline`.
 _Pipeline: TypeAlias = tuple[Any, ...]
-# A path, an encoded image, or contiguous uint8 (height, width, 1 to 4 channels).
-_Input: TypeAlias = str | memoryview | NDArray[np.uint8]
+# A path, an encoded image, contiguous uint8 (height, width, 1 to 4 channels), or a `Picture`.
+_Input: TypeAlias = str | memoryview | NDArray[np.uint8] | tuple[Any, ...]
 # What is wrong with the image, an errno, or None if another decoder has to read the format.
 _Failure: TypeAlias = str | int | None
 
@@ -41,6 +41,14 @@ def follow_boxes(
     pipeline: _Pipeline, corners: NDArray[np.float64], size: tuple[int, int], seed: int, /
 ) -> tuple[int, int] | _Failure:
     """Move and clip `(K, 4)` corners in place. Return the result's height and width."""
+
+def trace(
+    pipeline: _Pipeline, size: tuple[int, int], seed: int, /
+) -> list[tuple[str, int, int, int, int]] | _Failure:
+    """Return the steps for an image of this size: a name, and the top, left, height and width.
+
+    The names are "crop", "resize" (bilinear), "flip_horizontal", "flip_vertical" and "other".
+    """
 
 def jpeg_orientation(file: memoryview, /) -> int:
     """Return a JPEG's orientation, 1 to 8."""

@@ -10,8 +10,6 @@ _FIRST_BOXES = (b"ftyp", b"styp", b"moov", b"mdat", b"wide", b"free")
 _MEDIA_BOXES = (b"moov", b"mdat", b"moof")
 _EBML, _SEGMENT, _CLUSTER = 0x1A45DFA3, 0x18538067, 0x1F43B675
 _TS_PACKET = 188
-#: Each costs a read, which a remote file makes slow. Past it, FFmpeg finds a packet cut short.
-_MOST_PARTS = 64
 
 
 def refuse_cut_off(source: Source) -> None:
@@ -38,6 +36,11 @@ def cut_off(source: Source, size: int) -> FormatError:
     )
 
 
+def _parts(source: Source) -> range:
+    """How many of a file's parts are walked. Each costs a read, which may be a request."""
+    return range(20_000 if isinstance(source.content, str | memoryview) else 64)
+
+
 def is_mp4(head: bytes | memoryview) -> bool:
     return bytes(head[4:8]) in _FIRST_BOXES
 
@@ -45,7 +48,7 @@ def is_mp4(head: bytes | memoryview) -> bool:
 def top_boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:
     """Yield the type of an MP4's first boxes, and where their contents start and end."""
     at = 0
-    for _ in range(_MOST_PARTS):
+    for _ in _parts(source):
         if len(header := source.read_at(at, 16)) < 8:
             return
         size, kind = struct.unpack_from(">I4s", header)
@@ -60,7 +63,7 @@ def top_boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:
 
 def _matroska_size(source: Source) -> int:
     at = 0
-    for _ in range(_MOST_PARTS):
+    for _ in _parts(source):
         header = bytes(source.read_at(at, 12))
         if not header or header[0] < 0x10:
             break

@@ -2,7 +2,7 @@
 
 import heapq
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, Unpack
 
 from spdl_nodes.io import File
@@ -25,6 +25,10 @@ _LITTER = {
     "ehthumbs.db",
     "desktop.ini",
     "icon\r",
+}
+_VIDEOS = {
+    *(".3gp", ".asf", ".avi", ".flv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
+    *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv"),
 }
 
 
@@ -49,28 +53,41 @@ def list_files(
     return FileList(paths)
 
 
-def image_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]) -> "ImageFolder":
+def image_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]) -> "ClassFolder":
     """Return an indexed node of `{"image": File, "label": int}` for `root/<class>/**/<image>`.
 
     Classes are numbered by their sorted folder names, which `.classes` lists, and samples come in
     torchvision's order. Hidden files and folders, and system litter, are left out. `root` may be
     a URL, as in `list_files`.
     """
-    folder = _existing_folder(root, options)
+    return _class_folder(_existing_folder(root, options), "image", EXTENSIONS, "cat/1.jpg")
+
+
+def video_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]) -> "ClassFolder":
+    """Return an indexed node of `{"video": File, "label": int}` for `root/<class>/**/<video>`.
+
+    In all else it is like `image_folder`.
+    """
+    return _class_folder(_existing_folder(root, options), "video", _VIDEOS, "diving/1.mp4")
+
+
+def _class_folder(
+    folder: Location, field: str, extensions: Container[str], example: str
+) -> "ClassFolder":
     classes = _files_by_class(folder)
-    samples = LabelledPaths(folder)
+    samples = LabelledPaths(folder, field)
     for label, paths in enumerate(classes.values()):
         for path in paths:
-            if os.path.splitext(path)[1].lower() in EXTENSIONS:
+            if os.path.splitext(path)[1].lower() in extensions:
                 samples.append(path)
                 samples.labels.append(label)
     if not samples:
         raise FileNotFoundError(
-            f"found no images in the sub-folders of {folder.name!r}. image_folder expects one "
-            "folder for each class, like cat/1.jpg; for images without classes, use "
-            "sn.list_files(root).map(lambda file: {'image': file})."
+            f"found no {field}s in the sub-folders of {folder.name!r}. {field}_folder expects one "
+            f"folder for each class, like {example}; for {field}s without classes, use "
+            f"sn.list_files(root).map(lambda file: {{{field!r}: file}})."
         )
-    return ImageFolder(samples, list(classes))
+    return ClassFolder(samples, list(classes))
 
 
 class FileList(IndexedSource[Any]):
@@ -78,8 +95,8 @@ class FileList(IndexedSource[Any]):
         return f"list_files({self._dataset.root!r}, {self._length()} files)"
 
 
-class ImageFolder(IndexedSource[dict[str, Any]]):
-    """What `image_folder` returns."""
+class ClassFolder(IndexedSource[dict[str, Any]]):
+    """What `image_folder` and `video_folder` return."""
 
     def __init__(self, samples: LabelledPaths, classes: list[str]) -> None:
         super().__init__(samples)
@@ -87,7 +104,8 @@ class ImageFolder(IndexedSource[dict[str, Any]]):
         self.classes = classes
 
     def _label(self) -> str:
-        return f"image_folder({self._dataset.root!r}, {self._length()} images)"
+        field = self._dataset.field
+        return f"{field}_folder({self._dataset.root!r}, {self._length()} {field}s)"
 
 
 def _existing_folder(root: str | os.PathLike[str], options: StorageOptions) -> Location:

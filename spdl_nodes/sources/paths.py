@@ -28,9 +28,10 @@ class Paths:
 
 
 class LabelledPaths(Paths):
-    def __init__(self, folder: Location) -> None:
+    def __init__(self, folder: Location, field: str = "image") -> None:
         super().__init__(folder)
+        self.field = field
         self.labels = array("i")
 
     def __getitem__(self, index: int) -> dict[str, Any]:
-        return {"image": super().__getitem__(index), "label": self.labels[index]}
+        return {self.field: super().__getitem__(index), "label": self.labels[index]}

@@ -1,0 +1,195 @@
+"""The step from a file to its compressed packets."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Unpack
+
+from spdl_nodes.media._cut_off import refuse_cut_off
+from spdl_nodes.media._demuxers import (
+    AUDIO_MARGIN,
+    NoStream,
+    Reader,
+    follow,
+    is_cover,
+    open_demuxer,
+)
+from spdl_nodes.media._source import Source, open_source
+from spdl_nodes.media._times import Seconds, exact, first_tick, last_tick, window
+from spdl_nodes.storage import StorageOptions
+
+if TYPE_CHECKING:
+    from torchcodec.decoders import Demuxer, Packet
+
+#: At most this many frames are stored before a frame and shown after it, in any codec.
+MOST_REORDERED = 16
+
+
+@dataclass(frozen=True)
+class Packets:
+    """One stream's compressed packets, enough to decode a window. It pickles."""
+
+    #: The file, for messages.
+    name: str
+    #: torchcodec's `VideoCodecParameters` or `AudioCodecParameters`.
+    codec_parameters: Any
+    #: torchcodec's `Packet`s, in the order of decoding.
+    packets: list[Packet] = field(repr=False)
+    #: The window that was asked for, in seconds.
+    start: Fraction | None = None
+    stop: Fraction | None = None
+    #: Where the header says that the stream starts, in seconds.
+    stream_start: Fraction | None = None
+    #: The timestamp of the first frame after the window, if there is one.
+    next_pts: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.packets)
+
+
+@dataclass(frozen=True)
+class Demuxed:
+    """What `demux` returns. A stream that the file lacks, or that was not asked for, is None."""
+
+    video: Packets | None
+    audio: Packets | None
+
+
+def demux(
+    src: Any,
+    *,
+    start: Seconds | None = None,
+    stop: Seconds | None = None,
+    video: bool | int = True,
+    audio: bool | int = True,
+    **options: Unpack[StorageOptions],
+) -> Demuxed:
+    """Read the packets for `[start, stop)` of a file's video and audio in one pass.
+
+    `video` and `audio` are each True for the best such stream, False, or a stream's index. Only
+    the part of the file around the window is read. Pass the result's fields to `decode_video`
+    and `decode_audio`, on any thread or process.
+    """
+    begin, end = window(start, stop)
+    wanted = {k: s for k, s in {"video": video, "audio": audio}.items() if s is not False}
+    if not wanted:
+        raise ValueError("demux needs video or audio, but both are False")
+    source = open_source(src, **options)
+    refuse_cut_off(source)
+    found = read_window(source, _open_present(source, wanted), begin, end)
+    return Demuxed(found.get("video"), found.get("audio"))
+
+
+def _open_present(source: Source, wanted: dict[str, Any]) -> Demuxer:
+    selectors = {kind: None if stream is True else stream for kind, stream in wanted.items()}
+    if len(selectors) == 1:
+        return open_demuxer(source, *selectors.popitem())
+    if all(stream is None for stream in selectors.values()):
+        try:
+            if not is_cover((both := follow(source, *selectors)).streams[0].metadata):
+                return both
+        except NoStream:
+            pass
+    present = []
+    for kind, stream in selectors.items():
+        try:
+            present.append(open_demuxer(source, kind, stream))
+        except NoStream:
+            if stream is not None:
+                raise
+    if not present:
+        raise NoStream(f"{source.name} has no video or audio stream")
+    indices = [each.streams[0].index for each in present]
+    return present[0] if len(present) == 1 else follow(source, *indices)
+
+
+def read_window(
+    source: Source, demuxer: Demuxer, start: Fraction | None, stop: Fraction | None
+) -> dict[str, Packets]:
+    """Return the packets of each of the demuxer's streams, by "video" and "audio"."""
+    reader = Reader(source, demuxer)
+    streams = {stream.index: stream.metadata for stream in demuxer.streams}
+    keepers = {
+        index: (_VideoKeeper if metadata.media_type == "video" else _AudioKeeper)(
+            reader, index, start, stop
+        )
+        for index, metadata in streams.items()
+    }
+    reading = set(keepers)
+    for packet in reader.read(start):
+        if (index := packet.stream_index) in reading and not keepers[index].take(packet):
+            reading.remove(index)
+            if not reading:
+                break
+    found = {}
+    for index, metadata in streams.items():
+        codec, begin = reader.codecs[index], metadata.begin_stream_seconds_from_header
+        if begin is not None:
+            begin = round(exact("start", begin) / codec.time_base) * codec.time_base
+        packets, next_pts = keepers[index].kept()
+        found[metadata.media_type] = Packets(
+            source.name, codec, packets, start, stop, begin, next_pts
+        )
+    return found
+
+
+class _VideoKeeper:
+    """Keeps from the last keyframe before the window to the last packet of a frame in it."""
+
+    def __init__(
+        self, reader: Reader, index: int, start: Fraction | None, stop: Fraction | None
+    ) -> None:
+        self._reader = reader
+        time_base = reader.codecs[index].time_base
+        self._low = -math.inf if start is None else last_tick(start, time_base)
+        self._high = math.inf if stop is None else first_tick(stop, time_base)
+        self._packets: list[Packet] = []
+        self._late: list[int] = []
+        self._needed = 0
+        #: Frames are reordered, but the timestamps have yet to show it, and so may be false.
+        self._is_doubtful = bool(reader.codecs[index].video_delay)
+        self._latest = -math.inf
+
+    def take(self, packet: Packet) -> bool:
+        """Return whether more are needed."""
+        pts = packet.pts
+        if pts is None:  # Only decoding will tell where the window lies.
+            self._low, self._high = -math.inf, math.inf
+            self._late.clear()
+        elif self._reader.can_start(packet, self._low):
+            self._packets.clear()
+        if pts is not None:
+            self._is_doubtful &= pts > self._latest
+            self._latest = pts
+        self._packets.append(packet)
+        if pts is not None and pts >= self._high:
+            self._late.append(pts)
+        else:
+            self._needed = len(self._packets)
+        return len(self._late) <= MOST_REORDERED
+
+    def kept(self) -> tuple[list[Packet], int | None]:
+        needed = None if self._is_doubtful and self._needed else self._needed
+        return self._packets[:needed], min(self._late, default=None)
+
+
+class _AudioKeeper:
+    def __init__(
+        self, reader: Reader, index: int, start: Fraction | None, stop: Fraction | None
+    ) -> None:
+        time_base = reader.codecs[index].time_base
+        self._low = -math.inf if start is None else last_tick(start - AUDIO_MARGIN, time_base)
+        self._high = math.inf if stop is None else first_tick(stop + AUDIO_MARGIN, time_base)
+        self._packets: list[Packet] = []
+
+    def take(self, packet: Packet) -> bool:
+        pts = packet.pts
+        if pts is not None and max(0, pts) <= self._low:
+            self._packets.clear()
+        self._packets.append(packet)
+        return pts is None or pts < self._high
+
+    def kept(self) -> tuple[list[Packet], int | None]:
+        return self._packets, None

@@ -1,0 +1,164 @@
+"""A video stream as the decoding loop sees it: an index, and packets from any keyframe."""
+
+from __future__ import annotations
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import chain
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spdl_nodes.io import FormatError
+from spdl_nodes.media._demux import Packets
+from spdl_nodes.media._demuxers import DISCARD, KEY, NEW_EXTRADATA, Reader, data_of, open_demuxer
+from spdl_nodes.media._nal import Data
+from spdl_nodes.media._source import Source
+
+if TYPE_CHECKING:
+    from torchcodec.decoders import Packet
+
+
+class Coded(NamedTuple):
+    """A packet. Many are only looked at, so torchcodec's own is made when it is needed."""
+
+    pts: Any
+    is_key: bool
+    data: Data
+    demuxed: Packet | None = None
+
+    @classmethod
+    def of(cls, packet: Packet) -> Coded:
+        return cls(packet.pts, bool(packet.flags & KEY), data_of(packet), packet)
+
+    @property
+    def new_extradata(self) -> bytes | None:
+        return None if self.demuxed is None else self.demuxed.side_data.get(NEW_EXTRADATA)
+
+    def packet(self) -> Packet:
+        if self.demuxed is not None:
+            return self.demuxed
+        from torchcodec.decoders import Packet
+
+        return Packet.from_bytes(self.data, pts=self.pts, flags=KEY * self.is_key)
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How a stream is decoded and shown."""
+
+    #: The file, for messages.
+    name: str
+    #: torchcodec's `VideoCodecParameters`, without a rotation.
+    codec: Any
+    #: 1 to 8, as in EXIF.
+    orientation: int
+
+    @classmethod
+    def of(cls, name: str, codec: Any) -> Coding:
+        if not (codec.width and codec.height):
+            raise FormatError(f"{name} is damaged or cut off: it has no frame that gives its size")
+        for label, data in (codec.coded_side_data or {}).items():
+            if "matrix" in label.lower() and len(data) == 36:
+                matrix = struct.unpack("=9i", data)
+                return cls(name, replace(codec, coded_side_data=None), orientation_of(matrix))
+        return cls(name, codec, 1)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The upright height and width."""
+        height, width = self.codec.height, self.codec.width
+        return (width, height) if self.orientation > 4 else (height, width)
+
+
+def orientation_of(matrix: Sequence[int]) -> int:
+    """Return the EXIF orientation that is nearest to a display matrix."""
+    xx, yx, _, xy, yy, *_ = matrix
+    if abs(yx) + abs(xy) > abs(xx) + abs(yy):
+        return ((5, 8), (6, 7))[xy < 0][yx < 0]
+    return ((1, 4), (2, 3))[xx < 0][yy < 0]
+
+
+class Index(NamedTuple):
+    """What the container says of a stream's frames, in the order that they are shown."""
+
+    pts: NDArray[np.int64]
+    #: The timestamps of the keyframes.
+    keys: NDArray[np.int64]
+    #: The last frame's, or 0.
+    last_duration: int
+
+
+class Track(ABC):
+    coding: Coding
+    #: Its size is only the container's claim, which the frames must bear out.
+    is_unprobed = False
+    #: Its first frame is known to be a keyframe, with nothing before it.
+    starts_cleanly = False
+    #: The timestamp of a frame that follows those that it holds.
+    next_pts: int | None = None
+
+    @abstractmethod
+    def index(self) -> Index | None:
+        """Return None if packets lack timestamps. Call it once, and before `packets`."""
+
+    @abstractmethod
+    def packets(self, key: int | None = None) -> Iterator[Coded]:
+        """Return the packets from the keyframe with this timestamp on, or from the start."""
+
+
+class HeldTrack(Track):
+    """Packets in memory."""
+
+    def __init__(self, held: Packets) -> None:
+        self.coding = Coding.of(held.name, held.codec_parameters)
+        self._packets, self.next_pts = held.packets, held.next_pts
+
+    def index(self) -> Index | None:
+        shown = [packet for packet in self._packets if not packet.flags & DISCARD]
+        if any(packet.pts is None for packet in shown):
+            return None
+        shown.sort(key=lambda packet: packet.pts or 0)
+        pts = np.array([packet.pts for packet in shown], np.int64)
+        is_key = np.array([packet.flags & KEY for packet in shown], bool)
+        return Index(pts, pts[is_key], shown[-1].duration if shown else 0)
+
+    def packets(self, key: int | None = None) -> Iterator[Coded]:
+        return _from_key(self._packets, key)
+
+
+class ScannedTrack(Track):
+    """Any file that FFmpeg reads. Its index costs a pass over the packets."""
+
+    def __init__(self, source: Source, stream: int | None) -> None:
+        self._source, self._demuxer = source, open_demuxer(source, "video", stream)
+        self._reader = Reader(source, self._demuxer)
+        (codec,) = self._reader.codecs.values()
+        self.coding = Coding.of(source.name, codec)
+
+    def index(self) -> Index | None:
+        time_base = self.coding.codec.time_base
+        with self._source.reading():
+            scanned = self._demuxer.streams[0].scan()
+        ticks = scanned.pts_seconds.numpy() * time_base.denominator / time_base.numerator
+        if np.isnan(ticks).any():
+            return None
+        pts = np.rint(ticks).astype(np.int64)
+        duration = round(Fraction(scanned.duration_seconds[-1:].sum().item()) / time_base)
+        return Index(pts, pts[scanned.is_key_frame.numpy()], duration)
+
+    def packets(self, key: int | None = None) -> Iterator[Coded]:
+        start = None if key is None else key * self.coding.codec.time_base
+        return _from_key(self._reader.read(start), key)
+
+
+def _from_key(packets: Iterable[Packet], key: int | None) -> Iterator[Coded]:
+    rest = iter(packets)
+    for packet in rest:
+        if packet.flags & KEY and key in (None, packet.pts):
+            return map(Coded.of, chain([packet], rest))
+    return iter(())
