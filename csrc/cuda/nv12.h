@@ -48,9 +48,30 @@ inline int64_t block_count(const Job& job) {
   return int64_t{job.frames} * blocks_down(job) * blocks_across(job);
 }
 
-struct Yuv {
-  float y, u, v;
+// Y, Cb and Cr, or R, G and B.
+struct Color {
+  float a, b, c;
+
+  SPDL_NODES_ANYWHERE void add(float weight, Color other) {
+    *this = {a + weight * other.a, b + weight * other.b, c + weight * other.c};
+  }
 };
+
+SPDL_NODES_ANYWHERE float clamped(float level) {
+  const float above = level > 0 ? level : 0;
+  return above < 255 ? above : 255;
+}
+
+SPDL_NODES_ANYWHERE Color to_rgb(const YuvToRgb& k, Color yuv) {
+  const float y = k.luma * (yuv.a - k.black), u = yuv.b - k.neutral, v = yuv.c - k.neutral;
+  return {clamped(y + k.red_v * v), clamped(y + k.green_u * u + k.green_v * v),
+          clamped(y + k.blue_u * u)};
+}
+
+// Red is the lowest byte.
+SPDL_NODES_ANYWHERE uint32_t packed(Color rgb) {
+  return uint32_t(int(rgb.a + 0.5f) | int(rgb.b + 0.5f) << 8 | int(rgb.c + 0.5f) << 16);
+}
 
 template <typename Sample>
 struct Row {
@@ -62,27 +83,24 @@ struct Row {
     chroma = reinterpret_cast<const Sample*>(job.chroma + start + (y >> 1) * job.pitch);
   }
 
-  SPDL_NODES_ANYWHERE Yuv operator[](int x) const {
+  SPDL_NODES_ANYWHERE Color operator[](int x) const {
     return {float(luma[x]), float(chroma[x & ~1]), float(chroma[x | 1])};
   }
 };
 
-// The samples of one output along an axis: a triangle that widens as the picture shrinks. The crop
-// is in pixels, and a sample covers `cell` of them.
+// The inputs of one output along an axis: a triangle that widens as the picture shrinks.
 struct Taps {
-  int origin, first, last;
+  int first, last;
   float center, slope;
 
-  SPDL_NODES_ANYWHERE Taps(int index, int outputs, int crop_start, int crop_length, int cell) {
-    const int lead = crop_start % cell, samples = (lead + crop_length + cell - 1) / cell;
-    const float scale = float(crop_length) / float(outputs * cell), reach = scale > 1 ? scale : 1;
-    origin = crop_start / cell;
-    center = float(lead) / float(cell) + scale * (float(index) + 0.5f) - 0.5f;
+  SPDL_NODES_ANYWHERE Taps(int index, int inputs, int outputs) {
+    const float scale = float(inputs) / float(outputs), reach = scale > 1 ? scale : 1;
+    center = scale * (float(index) + 0.5f) - 0.5f;
     slope = 1 / reach;
     first = int(center - reach + 1);
     last = int(center + reach);
     if (first < 0) first = 0;
-    if (last >= samples) last = samples - 1;
+    if (last >= inputs) last = inputs - 1;
   }
 
   SPDL_NODES_ANYWHERE float weight(int index) const {
@@ -90,40 +108,29 @@ struct Taps {
   }
 };
 
-// Luma has one channel, with a sample for each pixel. Chroma has two, for each two by two.
-template <typename Sample, int kChannels>
-SPDL_NODES_ANYWHERE void resample(const Job& job, const uint8_t* plane, int y, int x,
-                                  float (&sum)[kChannels]) {
-  const Taps down(y, job.height, job.top, job.crop_height, kChannels);
-  const Taps across(x, job.width, job.left, job.crop_width, kChannels);
+// Returns RGB. As in csrc/image/picture.cpp, bytes are resized and then converted, and deeper
+// samples the other way round. The order matters only where a colour is clamped.
+template <typename Sample>
+SPDL_NODES_ANYWHERE Color resample(const Job& job, int frame, int y, int x) {
+  constexpr bool kConvertsFirst = sizeof(Sample) > 1;
+  const Taps down(y, job.crop_height, job.height), across(x, job.crop_width, job.width);
+  Color sum{};
   float total = 0;
   for (int row = down.first; row <= down.last; ++row) {
-    const auto* samples = reinterpret_cast<const Sample*>(plane + (down.origin + row) * job.pitch);
-    float line[kChannels] = {}, line_total = 0;
+    const Row<Sample> samples(job, frame, job.top + row);
+    Color line{};
+    float line_total = 0;
     for (int column = across.first; column <= across.last; ++column) {
-      const float weight = across.weight(column);
-      for (int c = 0; c < kChannels; ++c) {
-        line[c] += weight * float(samples[(across.origin + column) * kChannels + c]);
-      }
-      line_total += weight;
+      const Color sample = samples[job.left + column];
+      line.add(across.weight(column), kConvertsFirst ? to_rgb(job.color, sample) : sample);
+      line_total += across.weight(column);
     }
-    for (int c = 0; c < kChannels; ++c) sum[c] += down.weight(row) * line[c];
+    sum.add(down.weight(row), line);
     total += down.weight(row) * line_total;
   }
-  for (int c = 0; c < kChannels; ++c) sum[c] /= total;
-}
-
-SPDL_NODES_ANYWHERE uint32_t level(float value) {
-  const float above = value > 0 ? value : 0;
-  return uint32_t(int((above < 255 ? above : 255) + 0.5f));
-}
-
-// Red is the lowest byte.
-SPDL_NODES_ANYWHERE uint32_t to_rgb(const YuvToRgb& color, Yuv sample) {
-  const float y = color.luma * (sample.y - color.black);
-  const float u = sample.u - color.neutral, v = sample.v - color.neutral;
-  return level(y + color.red_v * v) | level(y + color.green_u * u + color.green_v * v) << 8 |
-         level(y + color.blue_u * u) << 16;
+  const Color mean{sum.a / total, sum.b / total, sum.c / total};
+  if (kConvertsFirst) return {clamped(mean.a), clamped(mean.b), clamped(mean.c)};
+  return to_rgb(job.color, mean);
 }
 
 SPDL_NODES_ANYWHERE void store_pixel(const Job& job, uint8_t* out, uint32_t rgb) {
@@ -158,19 +165,17 @@ SPDL_NODES_ANYWHERE void run_thread(const Job& job, int block, int thread) {
   if (y >= job.height || x >= job.width) return;
   uint8_t* out = job.out + frame * job.out_frame + y * job.out_row + x * job.out_column;
   if constexpr (kResizes) {
-    float luma[1] = {}, chroma[2] = {};
-    resample<Sample>(job, job.luma + frame * job.frame_stride, y, x, luma);
-    resample<Sample>(job, job.chroma + frame * job.frame_stride, y, x, chroma);
-    store_pixel(job, out, to_rgb(job.color, {luma[0], chroma[0], chroma[1]}));
+    store_pixel(job, out, packed(resample<Sample>(job, frame, y, x)));
   } else {
     const Row<Sample> samples(job, frame, job.top + y);
+    const int left = job.left + x;
     if (x + kRun <= job.width) {
       uint32_t rgb[kRun];
-      for (int i = 0; i < kRun; ++i) rgb[i] = to_rgb(job.color, samples[job.left + x + i]);
+      for (int i = 0; i < kRun; ++i) rgb[i] = packed(to_rgb(job.color, samples[left + i]));
       store_run(job, out, rgb);
     } else {
       for (int i = 0; x + i < job.width; ++i) {
-        store_pixel(job, out + i * job.out_column, to_rgb(job.color, samples[job.left + x + i]));
+        store_pixel(job, out + i * job.out_column, packed(to_rgb(job.color, samples[left + i])));
       }
     }
   }

@@ -136,4 +136,5 @@ def give_back(session: Session) -> None:
     """Its stream must have ended, and nothing may still be reading its frames."""
     if session.reusable:
         _idle.sessions.append(session)
-        del _idle.sessions[:-_KEPT]
+        if len(_idle.sessions) > _KEPT:
+            del _idle.sessions[0]

@@ -9,6 +9,7 @@ picture shifts them all.
 import ctypes
 import enum
 import heapq
+import threading
 from dataclasses import dataclass
 
 import av
@@ -48,13 +49,15 @@ class PyNvDecoder:
     def __init__(self, codec, stream):
         self._codec, self._stream, self._buffers = codec, stream, []
         self._context = self._size = self._format = None
+        self._freed = threading.Event()
 
     def __del__(self):
         for buffer in self._buffers:
             buffer[:] = GARBAGE
-        self._stream.enqueue(
-            self._buffers.clear
-        )  # A late kernel reads garbage, but does not crash.
+        # Its frames are freed under any work that is still queued. They stay mapped, so that such
+        # work gives garbage rather than a crash.
+        self._freed.set()
+        self._stream.enqueue(self._buffers.clear)
 
     def GetWidth(self):
         return self._size[0]
@@ -87,8 +90,8 @@ class PyNvDecoder:
         pixels = _packed(picture, *self._size, self._format)
         if slot == len(self._buffers):
             self._buffers.append(np.full_like(pixels, GARBAGE))
-        buffer = self._buffers[slot]
-        self._stream.enqueue(lambda: np.copyto(buffer, pixels))
+        buffer, freed = self._buffers[slot], self._freed
+        self._stream.enqueue(lambda: freed.is_set() or np.copyto(buffer, pixels))
         return DecodedFrame(
             buffer.ctypes.data, buffer.size, self._format, heapq.heappop(self._times)
         )

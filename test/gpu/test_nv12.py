@@ -3,10 +3,9 @@
 import itertools
 import subprocess
 
-import numpy as np
 import pytest
 import torch
-from PIL import Image
+from torch.nn.functional import interpolate
 
 import spdl_nodes as sn
 from spdl_nodes.io import _native_nv12, nv12_to_rgb
@@ -30,21 +29,6 @@ def planes(frames):
     chroma = frames[:, height:].double().unflatten(2, (-1, 2)).permute(0, 3, 1, 2)
     chroma = chroma.repeat_interleave(2, 2).repeat_interleave(2, 3)
     return torch.cat([frames[:, None, :height].double(), chroma], 1)
-
-
-def cut(yuv, crop, size):
-    """Crop, and resize each plane from its own samples with Pillow."""
-    top, left, height, width = crop
-    if size in (None, (height, width)):
-        return yuv[:, :, top : top + height, left : left + width]
-    out = torch.empty(len(yuv), 3, *size, dtype=torch.float64)
-    for frame, (channel, cell) in itertools.product(range(len(yuv)), enumerate([1, 2, 2])):
-        y, x = top % cell, left % cell
-        plane = yuv[frame, channel, top - y : top + height : cell, left - x : left + width : cell]
-        box = [side / cell for side in (x, y, x + width, y + height)]
-        resized = Image.fromarray(plane.float().numpy()).resize(size[::-1], Image.BILINEAR, box)
-        out[frame, channel] = torch.tensor(np.asarray(resized))
-    return out
 
 
 def standard(yuv, matrix="bt709", full=False, bits=8):
@@ -101,9 +85,12 @@ def test_color_bars_are_within_two_levels_of_ffmpeg(matrix, full):
 @DEVICES
 @pytest.mark.parametrize("crop", [None, (1, 3, 37, 131), (39, 139, 1, 1), (2, 0, 9, 8)])
 @pytest.mark.parametrize("size", [None, (7, 33), (50, 9), (83, 150), (1, 1)])
-def test_crop_and_resize_are_pillows(device, crop, size):
+def test_crop_and_resize_are_torchs_with_antialiasing(device, crop, size):
     frames = noise(2, 40, 140)
-    yuv = cut(planes(frames), crop or (0, 0, 40, 140), size)
+    top, left, height, width = crop or (0, 0, 40, 140)
+    yuv = planes(frames)[:, :, top : top + height, left : left + width]
+    if size:
+        yuv = interpolate(yuv, size, mode="bilinear", antialias=True)
     assert_rounds(nv12_to_rgb(frames.to(device), crop=crop, size=size), standard(yuv))
 
 
@@ -140,8 +127,8 @@ def test_ten_bits_turned_cropped_and_flipped(turns, flip, size):
     surface = Surface(words.data_ptr(), words[0, 16].data_ptr(), 0, 44, 10, 16, 22)
     out = torch.empty(1, 3, *size, dtype=torch.uint8)
     _native_nv12.convert(*make_job(surface, out, "bt2020", flip, (3, 2, 9, 13), turns, flip), 0, 0)
-    yuv = cut(planes(levels).rot90(turns, (2, 3)), (3, 2, 9, 13), size)
-    exact = standard(yuv, "bt2020", flip, 10)
+    yuv = planes(levels).rot90(turns, (2, 3))[:, :, 3:12, 2:15]
+    exact = interpolate(standard(yuv, "bt2020", flip, 10), size, mode="bilinear", antialias=True)
     assert_rounds(out, exact.flip(3) if flip else exact)
 
 

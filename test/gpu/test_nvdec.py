@@ -91,6 +91,22 @@ def test_a_frame_is_refused_once_its_memory_is_reused(made):
             decoder.convert(first, decoder.empty(1, 8, 8)[0], matrix="bt601", full_range=False)
 
 
+def test_a_result_is_ready_at_finish_and_a_dropped_decoder_outlives_its_kernels(
+    gpu, made, monkeypatch
+):
+    monkeypatch.setattr(_nvdec_sessions, "_KEPT", 0)
+    parameters, packets = demux(video())
+    expected = VideoDecoder(video())[:1]
+    with open_decoder(parameters, "cuda") as decoder:
+        (frame,) = decoder.decode(packets[0]) + decoder.drain()
+        first, second = (decoder.empty(1, frame.height, frame.width) for _ in range(2))
+        decoder.convert(frame, first[0], matrix="bt601", full_range=False)
+        assert_same_frames(decoder.finish(first), expected)
+        decoder.convert(frame, second[0], matrix="bt601", full_range=False)
+    gpu.synchronize()
+    assert_same_frames(second, expected)
+
+
 @pytest.mark.parametrize("kind", ["h264 444", "h264 interlaced", "mpeg4"])
 def test_streams_that_are_left_to_the_cpu(made, kind):
     assert open_decoder(demux(video(kind))[0], "cuda") is None
