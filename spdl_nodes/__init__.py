@@ -7,18 +7,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    # These two need extras, so `import *` leaves them out.
+    # These need extras, so `import *` leaves them out.
     import spdl_nodes.hf as hf  # noqa: F401
     import spdl_nodes.lightning as lightning  # noqa: F401
+    import spdl_nodes.tables as tables  # noqa: F401
     import spdl_nodes.testing as testing
-    from spdl_nodes import beton, ffcv, io, vision
+    from spdl_nodes import beton, config, ffcv, io, media, text, tuning, vision
     from spdl_nodes.beton._reader import read_beton
     from spdl_nodes.beton._writer import write_beton
     from spdl_nodes.dataloader.compact_list import CompactList
     from spdl_nodes.dataloader.loader import DataLoader
+    from spdl_nodes.engine.background import RunningGraph, StatsReporter
     from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
     from spdl_nodes.engine.executors import PriorityExecutor
+    from spdl_nodes.engine.hooks import Hook, StageInfo
+    from spdl_nodes.engine.monitor import ProcessMonitor
     from spdl_nodes.engine.seeded import seeded
+    from spdl_nodes.engine.stalls import StallWarning
+    from spdl_nodes.engine.stats import StageStats, Stats
+    from spdl_nodes.engine.tracing import trace
     from spdl_nodes.io import File, FormatError
     from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
@@ -27,11 +34,19 @@ if TYPE_CHECKING:
     from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.source import source
+    from spdl_nodes.nodes.watching import on_build
     from spdl_nodes.sources.archives import read_tar, read_zip
-    from spdl_nodes.sources.folder import image_folder, list_files
+    from spdl_nodes.sources.arrow_ipc import read_arrow
+    from spdl_nodes.sources.csv_files import read_csv
+    from spdl_nodes.sources.folder import image_folder, list_files, video_folder
+    from spdl_nodes.sources.json_files import read_json, read_jsonl
+    from spdl_nodes.sources.lines import read_lines
+    from spdl_nodes.sources.parquet import read_parquet
     from spdl_nodes.sources.tfrecord import read_tfrecord
+    from spdl_nodes.sources.tokens import read_tokens
     from spdl_nodes.sources.webdataset import read_webdataset
     from spdl_nodes.sources.webdataset_writer import write_webdataset
+    from spdl_nodes.tuning.profiling import profile
 
 __version__ = "0.1.0"
 
@@ -42,62 +57,117 @@ __all__ = [
     "FieldOperation",
     "File",
     "FormatError",
+    "Hook",
     "Node",
     "PipelineFailure",
     "PriorityExecutor",
+    "ProcessMonitor",
     "Rows",
+    "RunningGraph",
     "SampleSpec",
+    "StageInfo",
+    "StageStats",
+    "StallWarning",
     "StateMismatch",
+    "Stats",
+    "StatsReporter",
     "beton",
     "concat",
+    "config",
     "ffcv",
     "image_folder",
     "io",
     "join",
     "list_files",
+    "media",
     "merge",
+    "on_build",
+    "profile",
+    "read_arrow",
     "read_beton",
+    "read_csv",
+    "read_json",
+    "read_jsonl",
+    "read_lines",
+    "read_parquet",
     "read_tar",
     "read_tfrecord",
+    "read_tokens",
     "read_webdataset",
     "read_zip",
     "seeded",
     "source",
     "testing",
+    "text",
+    "trace",
+    "tuning",
+    "video_folder",
     "vision",
     "write_beton",
     "write_webdataset",
     "zip",
 ]
 
-_SUBMODULES = ("beton", "ffcv", "hf", "io", "lightning", "testing", "vision")
+_SUBMODULES = (
+    "beton",
+    "config",
+    "ffcv",
+    "hf",
+    "io",
+    "lightning",
+    "media",
+    "tables",
+    "testing",
+    "text",
+    "tuning",
+    "vision",
+)
 _HOMES = {
     "Checkpoint": "nodes.checkpoint",
     "CompactList": "dataloader.compact_list",
     "DataLoader": "dataloader.loader",
-    "read_beton": "beton._reader",
-    "write_beton": "beton._writer",
-    "read_tar": "sources.archives",
-    "read_zip": "sources.archives",
-    "read_tfrecord": "sources.tfrecord",
-    "read_webdataset": "sources.webdataset",
-    "write_webdataset": "sources.webdataset_writer",
     "FieldOperation": "nodes.field_operation",
-    "Rows": "nodes.field_operation",
-    "SampleSpec": "nodes.field_operation",
     "File": "io",
     "FormatError": "io",
+    "Hook": "engine.hooks",
     "Node": "nodes.node",
     "PipelineFailure": "engine.errors",
     "PriorityExecutor": "engine.executors",
+    "ProcessMonitor": "engine.monitor",
+    "Rows": "nodes.field_operation",
+    "RunningGraph": "engine.background",
+    "SampleSpec": "nodes.field_operation",
+    "StageInfo": "engine.hooks",
+    "StageStats": "engine.stats",
+    "StallWarning": "engine.stalls",
     "StateMismatch": "engine.errors",
+    "Stats": "engine.stats",
+    "StatsReporter": "engine.background",
     "concat": "nodes.combine",
     "image_folder": "sources.folder",
     "join": "nodes.grouping",
     "list_files": "sources.folder",
     "merge": "nodes.merge",
+    "on_build": "nodes.watching",
+    "profile": "tuning.profiling",
+    "read_arrow": "sources.arrow_ipc",
+    "read_beton": "beton._reader",
+    "read_csv": "sources.csv_files",
+    "read_json": "sources.json_files",
+    "read_jsonl": "sources.json_files",
+    "read_lines": "sources.lines",
+    "read_parquet": "sources.parquet",
+    "read_tar": "sources.archives",
+    "read_tfrecord": "sources.tfrecord",
+    "read_tokens": "sources.tokens",
+    "read_webdataset": "sources.webdataset",
+    "read_zip": "sources.archives",
     "seeded": "engine.seeded",
     "source": "nodes.source",
+    "trace": "engine.tracing",
+    "video_folder": "sources.folder",
+    "write_beton": "beton._writer",
+    "write_webdataset": "sources.webdataset_writer",
     "zip": "nodes.combine",
 }
 
