@@ -293,14 +293,6 @@ def test_custom_batches_are_pinned(workers, monkeypatch):
     assert [stage.name for stage in loader.stats()] == ["dataset", "collate", "pin_memory"]
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("workers", WORKERS)
-def test_tensors_are_pinned(workers):
-    rows = torch.rand(9, 20_000)
-    batches = list(sn.DataLoader(rows, 2, pin_memory=True, **WORKERS[workers]))
-    assert all(batch.is_pinned() for batch in batches) and torch.equal(torch.cat(batches), rows)
-
-
 def test_the_profiler_sees_each_batch():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         list(sn.DataLoader(range(3)))

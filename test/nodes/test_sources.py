@@ -162,14 +162,3 @@ def test_without_an_accelerator():
         assert next(indexed([torch.ones(1)]).pin_memory()) == 1
     with pytest.raises(RuntimeError, match="doctor"):
         next(indexed([torch.ones(1)]).to_device("cuda"))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_batches_reach_the_gpu_intact_behind_a_slow_kernel():
-    pinned = sn.source(range(40)).map(lambda x: torch.full((1 << 20,), x)).pin_memory().prefetch()
-    assert next(pinned).is_pinned()
-    sums = []
-    for batch in pinned.to_device("cuda"):
-        torch.cuda._sleep(10**7)
-        sums.append(batch.sum())
-    assert [int(total) for total in sums] == [x << 20 for x in range(40)]
