@@ -3,7 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
+
+#include "columns.h"
 
 namespace spdl_nodes::tables {
 
@@ -19,13 +20,6 @@ inline uint64_t rotated(uint64_t value, int bits) { return value << bits | value
 
 inline uint64_t mixed(uint64_t lane, uint64_t input) {
   return rotated(lane + input * kPrime2, 31) * kPrime1;
-}
-
-template <typename Word>
-uint64_t load(const uint8_t* at) {
-  Word word;
-  std::memcpy(&word, at, sizeof word);
-  return word;
 }
 
 // For inputs of 32 bytes or more. Moves `at` past the whole stripes.

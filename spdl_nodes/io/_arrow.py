@@ -40,7 +40,56 @@ def joined(batches: Sequence[RecordBatch]) -> RecordBatch:
 
 def rows_of(table: Any) -> Iterator[dict[str, Any]]:
     for start in range(0, len(table), ROWS_AT_ONCE):
-        yield from table.slice(start, ROWS_AT_ONCE).to_pylist()
+        yield from as_rows(table.slice(start, ROWS_AT_ONCE))
+
+
+def as_rows(table: Any) -> Any:
+    """Return a list of dicts. A time after the year 9999, or before 1, is a `numpy.datetime64`."""
+    try:
+        return table.to_pylist()
+    except OverflowError:
+        return list(map(_as_python, as_batch(table).to_struct_array()))
+
+
+def _as_python(scalar: Any) -> Any:
+    import numpy as np
+    import pyarrow as pa
+
+    try:
+        return scalar.as_py()
+    except OverflowError:
+        if isinstance(scalar, pa.StructScalar):
+            return {name: _as_python(value) for name, value in scalar.items()}
+        if isinstance(scalar, pa.ListScalar):
+            members = list(map(_as_python, scalar.values))
+            is_map = isinstance(scalar, pa.MapScalar)
+            return [tuple(pair.values()) for pair in members] if is_map else members
+        if isinstance(scalar, pa.TimestampScalar):
+            return np.datetime64(scalar.value, scalar.type.unit)
+        if isinstance(scalar, pa.Date32Scalar):
+            return np.datetime64(scalar.value, "D")
+        raise
+
+
+def take(array: Array, order: Any) -> Array:
+    """Return the values at the places in the int64 NumPy array `order`, which must exist."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from spdl_nodes.io._native_tables import take_values
+
+    kind, count = array.type, len(order)
+    is_simple = (
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind)
+    )
+    if not (count and is_simple and kind.bit_width <= 64):
+        return pc.take(array, pa.array(order), boundscheck=False)
+    valid, values = array.buffers()
+    out = pa.allocate_buffer(count * kind.byte_width)
+    bits = pa.allocate_buffer(-(-count // 8)) if array.null_count else None
+    values, valid = values.slice(array.offset * kind.byte_width), b"" if bits is None else valid
+    take_values(values, valid, array.offset, order, out, bytearray() if bits is None else bits)
+    return pa.Array.from_buffers(kind, count, [bits, out])
 
 
 def evaluate(batch: RecordBatch, expressions: Mapping[str, Any]) -> RecordBatch:

@@ -12,7 +12,7 @@ from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import StateMismatch, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.seeds import Ints, hashes, make_key
-from spdl_nodes.io._arrow import ROWS_AT_ONCE, RecordBatch, as_batch, joined
+from spdl_nodes.io._arrow import ROWS_AT_ONCE, RecordBatch, as_batch, as_rows, joined, take
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
@@ -127,7 +127,7 @@ class Rebatch(Operation[Any]):
     def _rows(self, windows: Iterator[_Window]) -> Iterator[Chunk]:
         for batch, offset, given, cursor_at in windows:
             for start in range(offset, len(batch), ROWS_AT_ONCE):
-                rows = batch.slice(start, ROWS_AT_ONCE).to_pylist()
+                rows = as_rows(batch.slice(start, ROWS_AT_ONCE))
                 cursors = Lazy(cursor_at, range(start + 1, start + len(rows) + 1))
                 yield Chunk(rows, self._renumbered(given + start - offset, len(rows)), cursors)
 
@@ -179,14 +179,13 @@ def _gathered(
 
 def _shuffled(batches: list[RecordBatch], key: int) -> RecordBatch:
     import pyarrow as pa
-    import pyarrow.compute as pc
 
     if not batches[0].num_columns:
         return joined(batches)
     table = pa.Table.from_batches(batches)
-    order = pa.array(_permutation(key, len(table)))
+    order = _permutation(key, len(table))
     try:  # Column by column, so that each is still in the CPU's cache when its rows are picked.
-        columns = [pc.take(each.combine_chunks(), order, boundscheck=False) for each in table]
+        columns = [take(each.combine_chunks(), order) for each in table]
     except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
         error.add_note(f"{len(table)} rows were to be shuffled; try a smaller shuffle_rows=.")
         raise

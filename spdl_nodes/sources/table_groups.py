@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from spdl_nodes.io import FormatError
-from spdl_nodes.io._arrow import RecordBatch, joined
+from spdl_nodes.io._arrow import RecordBatch, as_rows, joined
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, naming
 from spdl_nodes.storage import Location, Stream
 
@@ -186,7 +186,7 @@ class RandomRows:
                 self._keep(number, group)
             self._kept.move_to_end(number)
             batch = self._kept[number][0][part]
-        return batch.slice(row, 1).to_pylist()[0]
+        return as_rows(batch.slice(row, 1))[0]
 
     def _keep(self, number: int, group: Group) -> None:
         opener = Opener()

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeds import Ints
-from spdl_nodes.io._arrow import Array, RecordBatch
+from spdl_nodes.io._arrow import Array, RecordBatch, take
+from spdl_nodes.io._native_tables import fill_values
 
 #: One name or several. "user.age" is the field `age` of the struct, or list of structs, `user`.
 Columns: TypeAlias = str | Iterable[str]
@@ -79,9 +80,11 @@ def numbers(array: Array, fill: Any = 0) -> NDArray[Any]:
         raise TypeError(f"it holds {array.type}, not numbers; put T.Cast or T.Hash before")
     if not len(array):
         return np.empty(0, dtype)
-    data = array.buffers()[1]
+    valid, data = array.buffers()
     values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
-    return np.where(validity(array), values, dtype.type(fill)) if array.null_count else values
+    if array.null_count:
+        fill_values(values := values.copy(), valid, array.offset, np.array([fill], dtype))
+    return values
 
 
 def validity(array: Array) -> NDArray[np.bool_]:
@@ -142,7 +145,7 @@ def first_n(offsets: Ints, values: Array, n: int) -> tuple[Ints, Array]:
     kept = np.zeros_like(offsets)
     np.cumsum(lengths, out=kept[1:])
     places = np.arange(kept[-1]) + (offsets - kept)[:-1].repeat(lengths)
-    return kept, pc.take(values, places, boundscheck=False)
+    return kept, take(values, places)
 
 
 # Names.

@@ -79,7 +79,12 @@ class FillNull(_OnColumns):
             scalar = self._scalars[array.type] = pa.scalar(self._value, array.type)
         if self._nan and pa.types.is_floating(array.type):
             return pc.if_else(array.is_null(nan_is_null=True), scalar, array)
-        return pc.coalesce(array, scalar) if array.null_count else array
+        if not array.null_count:
+            return array
+        if not _arrays.is_numeric(array):
+            return pc.coalesce(array, scalar)
+        filled = pa.py_buffer(numbers(array, self._value))
+        return pa.Array.from_buffers(array.type, len(array), [None, filled], 0)
 
 
 class Cast(_OnColumns):

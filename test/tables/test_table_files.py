@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+from datetime import datetime
 
 import numpy as np
 import pyarrow as pa
@@ -131,6 +132,13 @@ def test_a_file_that_changes_is_refused(tmp_path):
     pq.write_table(rows(5, 15), tmp_path / "part-0.parquet")
     with pytest.raises(OSError, match="has changed"):
         list(node)
+
+
+def test_times_that_python_cannot_hold(tmp_path):
+    far = np.datetime64("50000-01-01", "ms")
+    times = pa.array(np.array([0, far], "datetime64[ms]"))
+    folder = written(tmp_path, a={"x": pa.ListArray.from_arrays([0, 2], times)})
+    assert list(sn.read_parquet(folder)) == [{"x": [datetime(1970, 1, 1), far]}]
 
 
 class Touch:

@@ -178,6 +178,17 @@ def test_frozen_order_and_state():
     assert [batch["id"][:4].to_pylist() for batch in node] == frozen["starts"][1:]
 
 
+def test_a_shuffle_keeps_each_type_and_null():
+    numbers = pa.array([None if n % 3 == 0 else n % 100 for n in range(150)], pa.int32())
+    kinds = ["bool", "int8", "uint16", "float32", "int64", "date32", "string", pa.decimal128(12)]
+    columns = {str(kind): numbers.cast(kind) for kind in kinds}
+    batch = pa.record_batch({"id": range(150), "null": pa.nulls(150), **columns})
+    for parts in [batch[3:]], [batch[3:70], batch[70:]]:
+        (mixed,) = sn.source(parts).apply(T.rebatch, 200, shuffle_rows=200)
+        mixed.validate(full=True)
+        assert mixed != batch[3:] == mixed.sort_by("id")
+
+
 def test_batches_through_other_nodes(parquet_folder, tmp_path):
     from spdl_nodes.engine.pickling import dumps
 

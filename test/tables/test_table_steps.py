@@ -20,7 +20,7 @@ from spdl_nodes.tables import _frames, _tensors, _values
 BIG = 2**53 + 1
 
 
-def sample(count=40):
+def sample(count=100):
     rng = random.Random(0)
 
     def maybe(value):
@@ -50,7 +50,7 @@ def sample(count=40):
     )
 
 
-PARTS = [sample(), sample()[11:30], sample()[40:]]
+PARTS = [sample(), sample()[11:90], sample()[100:]]
 NAMES = ["n", "coded", "list", "large", "pair", "deep", "user.age", "events.age"]
 
 
