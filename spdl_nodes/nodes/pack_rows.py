@@ -31,6 +31,7 @@ class Layout:
         self.length, self.key = whole_number("length", length, least=1), key
         self.eos = None if eos is None else whole_number("eos", eos, least=None)
         self._pad = whole_number("pad", pad, least=None)
+        self._counting = np.arange(self.length)
         self._required = checked_fills(fields)
         if clashes := [name for name in self._required if name in _OUTPUTS]:
             raise ValueError(f"fields cannot have {clashes[0]!r}, which pack makes itself")
@@ -61,11 +62,11 @@ class Layout:
         return Piece(columns, 0, len(columns["tokens"]) + (self.eos is not None))
 
     def row(self, pieces: list[Piece]) -> dict[str, torch.Tensor]:
-        sizes = [piece.size for piece in pieces]
-        used = sum(sizes)
         positions, ids = np.zeros(self.length, np.int64), np.zeros(self.length, np.int64)
-        positions[:used] = np.arange(used) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-        ids[:used] = np.repeat(np.arange(1, len(pieces) + 1), sizes)
+        end = 0
+        for number, (_, start, stop) in enumerate(pieces, 1):
+            at, end = end, end + stop - start
+            positions[at:end], ids[at:end] = self._counting[: end - at], number
         row = {name: self._joined(name, pieces) for name in pieces[0].columns}
         row.update(positions=positions, document_ids=ids)
         return {name: torch.from_numpy(array) for name, array in row.items()}

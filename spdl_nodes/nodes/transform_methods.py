@@ -115,7 +115,7 @@ class TransformMethods(Root[T]):
 
         `tokenizer` is an `sn.text.Tokenizer`, or anything that makes one. In a dict, the field
         `key`, by default "text", is replaced with the field `into`. It is a `map` and takes its
-        options, but `workers` is "auto" unless the tokenizer needs the GIL.
+        options, but unless the tokenizer needs the GIL, `workers` is by default one for each CPU.
 
         >>> list(sn.source(["hi", {"text": "a", "id": 7}]).tokenize("bytes"))
         [array([104, 105]), {'id': 7, 'tokens': array([97])}]

@@ -1,7 +1,6 @@
 """The kinds of tokenizer, behind one interface."""
 
 import copy
-import os
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io._extras import require
+from spdl_nodes.text._pool import guard_forks
 
 
 class Encoder:
@@ -52,16 +52,10 @@ def _utf8(text: str) -> bytes:
         ) from None
 
 
-def stop_tokenizer_threads() -> None:
-    """Make `tokenizers` work on the calling thread, in this process."""
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-
-
 class Native(Encoder):
     """A `tokenizers.Tokenizer`, which it takes for its own."""
 
     releases_gil = True
-    _guards_forks: ClassVar[bool] = False
 
     def __init__(
         self, tokenizer: Any, add_special: bool, split_special: bool, max_length: int | None
@@ -80,10 +74,7 @@ class Native(Encoder):
             tokenizer.enable_truncation(max_length)
         tokenizer.encode_special_tokens = split_special
         self._tokenizer, self._options = tokenizer, (add_special, split_special, max_length)
-        if not Native._guards_forks and hasattr(os, "register_at_fork"):
-            # The library's thread pool does not survive a fork, and a child would wait for it.
-            os.register_at_fork(after_in_child=stop_tokenizer_threads)
-            Native._guards_forks = True
+        guard_forks()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Native, (self._tokenizer, *self._options)  # Its pickle lacks `split_special`.

@@ -7,7 +7,7 @@ from time import perf_counter, thread_time
 from typing import Any
 
 from spdl_nodes.engine.work import Outcome, Work, with_field
-from spdl_nodes.text._encoders import stop_tokenizer_threads
+from spdl_nodes.text import _pool
 from spdl_nodes.text._tokenizer import Tokenizer
 
 
@@ -57,7 +57,7 @@ class BatchedWork(Work):
 
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
         if self.reseeds:  # One of our own processes, each of which has a core's worth of work.
-            stop_tokenizer_threads()
+            _pool.turn_off()
         cpu, started = thread_time(), perf_counter()
         if len(keys) > 1 and self.hooks is None:
             with suppress(Exception):  # One by one, the error is met again and names its item.

@@ -1,6 +1,7 @@
 """`Tokenizer` and `tokenize`, against the `tokenizers` library itself."""
 
 import json
+import os
 import pickle
 
 import numpy as np
@@ -143,8 +144,8 @@ def test_fields_of_items():
 def test_one_bad_item_in_a_batch_is_named_or_skipped(bad, error, text):
     tokenizer, data = Tokenizer(trained("bpe")), indexed([*TEXTS[:25], bad, *TEXTS[25:]])
     wanted, got = ids(tokenizer.encode_batch(TEXTS)), []
-    with pytest.raises(error, match=text) as caught:
-        for each in data.tokenize(tokenizer):
+    with pytest.raises(error, match=text) as caught, data.tokenize(tokenizer) as node:
+        for each in node:
             got.append(each.tolist())
     assert got == wanted[:25] and "stage 'tokenize', at position 25" in notes(caught)
     node = data.tokenize(tokenizer, on_error="skip")
@@ -172,6 +173,18 @@ def test_a_state_is_refused_by_another_tokenizer():
     indexed(TEXTS).tokenize(trained("bpe"), workers=0).pack(8).load_state_dict(node.state_dict())
     with pytest.raises(sn.StateMismatch, match="tokenizer="):
         indexed(TEXTS).tokenize(trained("unigram")).pack(8).load_state_dict(node.state_dict())
+
+
+def test_the_librarys_pool_is_off_only_while_workers_take_its_place(monkeypatch):
+    monkeypatch.delenv(switch := "TOKENIZERS_PARALLELISM", raising=False)
+    first, second = (indexed(TEXTS).tokenize(trained("bpe")) for _ in range(2))
+    pull(first, 1), pull(second, 1)
+    first.close()
+    assert os.environ[switch] == "false"
+    second.close()
+    assert switch not in os.environ
+    monkeypatch.setenv(switch, "true")
+    assert {os.environ[switch] for _ in first} == {"true"} == {os.environ[switch]}
 
 
 def test_a_forked_child_can_tokenize_and_torch_is_not_imported(tmp_path):
