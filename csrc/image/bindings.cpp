@@ -61,6 +61,13 @@ PyObject* describe_failure(const std::exception_ptr& failure) {
   }
 }
 
+void require_batch(const Py_buffer& out, Py_ssize_t count, const Pipeline& pipeline) {
+  require(out.ndim == 4 && out.shape[0] >= count && out.shape[1] <= kMaxSide &&
+              out.shape[2] <= kMaxSide && out.shape[3] == pipeline.result_channels &&
+              size_t(out.shape[3] * out.itemsize) == pipeline.pixel_bytes(),
+          "out does not fit the pipeline");
+}
+
 PyObject* decode_into(PyObject* arguments) {
   PyObject *settings, *inputs, *seed_array, *out_array;
   checked(PyArg_ParseTuple(arguments, "O!O!OO", &PyTuple_Type, &settings, &PyTuple_Type, &inputs,
@@ -71,10 +78,7 @@ PyObject* decode_into(PyObject* arguments) {
   const Py_buffer& seeds = buffers.borrow(seed_array, PyBUF_SIMPLE);
   const Py_buffer& out = buffers.borrow(out_array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   require(size_t(seeds.len) == count * sizeof(uint64_t), "each input needs one uint64 seed");
-  require(out.ndim == 4 && out.shape[0] >= count && out.shape[1] <= kMaxSide &&
-              out.shape[2] <= kMaxSide && out.shape[3] == pipeline.result_channels &&
-              size_t(out.shape[3] * out.itemsize) == pipeline.pixel_bytes(),
-          "out does not fit the pipeline");
+  require_batch(out, count, pipeline);
 
   std::vector<Sample> samples;
   std::vector<Py_ssize_t> indices;
@@ -98,6 +102,38 @@ PyObject* decode_into(PyObject* arguments) {
     checked(PyDict_SetItem(failures.get(), key.get(), value.get()) == 0);
   }
   return failures.release();
+}
+
+PyObject* decode_runs(PyObject* arguments) {
+  PyObject *settings, *option_pairs, *runs, *rows, *out_array;
+  unsigned long long seed, library;
+  const char *codec, *extradata;
+  Py_ssize_t extradata_size;
+  Clip clip;
+  checked(PyArg_ParseTuple(arguments, "O!K(Ksy#O!)i(ii)O!O!O", &PyTuple_Type, &settings, &seed,
+                           &library, &codec, &extradata, &extradata_size, &PyTuple_Type,
+                           &option_pairs, &clip.orientation, &clip.shown.height, &clip.shown.width,
+                           &PyTuple_Type, &runs, &PyDict_Type, &rows, &out_array));
+  Buffers buffers;
+  const Pipeline pipeline = parse_pipeline(settings, buffers);
+  const Options options = parse_options(option_pairs);
+  const Py_buffer& out = buffers.borrow(out_array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
+  require_batch(out, 0, pipeline);
+  clip.runs = parse_runs(runs, buffers);
+  clip.target_size = {int(out.shape[2]), int(out.shape[1])};
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(rows, &at, &key, &value);) {
+    long long pts, row;
+    checked(PyArg_Parse(key, "L", &pts) && PyArg_Parse(value, "L", &row));
+    require(row >= 0 && row < out.shape[0], "out has no such row");
+    clip.targets[pts] = static_cast<char*>(out.buf) + row * (out.len / out.shape[0]);
+  }
+  const std::exception_ptr failure = failure_without_gil([&] {
+    const Bytes header = {reinterpret_cast<const uint8_t*>(extradata), size_t(extradata_size)};
+    LibavDecoder decoder(reinterpret_cast<void*>(library), codec, header, options);
+    decode_clip(decoder, std::move(clip), pipeline, seed);
+  });
+  return PyBool_FromLong(!failure);
 }
 
 PyObject* hand_over(Output& output) {
@@ -300,6 +336,7 @@ int add_constants(PyObject* module) {
 PyMethodDef methods[] = {
     {"decode_into", entry_point<decode_into>, METH_VARARGS, nullptr},
     {"decode", entry_point<decode>, METH_VARARGS, nullptr},
+    {"decode_runs", entry_point<decode_runs>, METH_VARARGS, nullptr},
     {"measure", entry_point<measure_input>, METH_VARARGS, nullptr},
     {"follow_mask", entry_point<follow_mask>, METH_VARARGS, nullptr},
     {"follow_boxes", entry_point<follow_boxes>, METH_VARARGS, nullptr},

@@ -286,6 +286,32 @@ Input parse_input(PyObject* object, Buffers& buffers) {
   return View{data, int(width), int(height), int(channels), width * channels};
 }
 
+Options parse_options(PyObject* tuple) {
+  Options options;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); ++i) {
+    const char *name, *value;
+    checked(PyArg_Parse(PyTuple_GET_ITEM(tuple, i), "(ss)", &name, &value));
+    options.emplace_back(name, value);
+  }
+  return options;
+}
+
+std::vector<std::vector<CodedFrame>> parse_runs(PyObject* tuple, Buffers& buffers) {
+  std::vector<std::vector<CodedFrame>> runs(PyTuple_GET_SIZE(tuple));
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const Reference run(checked(PySequence_Tuple(PyTuple_GET_ITEM(tuple, i))));
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(run.get()); ++k) {
+      long long pts;
+      int is_key;
+      PyObject *data, *rest;
+      checked(PyArg_ParseTuple(PyTuple_GET_ITEM(run.get(), k), "LpO|O", &pts, &is_key, &data, &rest));
+      const Py_buffer& bytes = buffers.borrow(data, PyBUF_SIMPLE);
+      runs[i].push_back({{static_cast<uint8_t*>(bytes.buf), size_t(bytes.len)}, pts, is_key != 0});
+    }
+  }
+  return runs;
+}
+
 void extend_by_step(Plan& plan, PyObject* tuple) {
   const std::string_view name = name_of(tuple);
   if (name == "crop") {

@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "pipeline.h"
+#include "clip.h"
 
 namespace spdl_nodes::image {
 
@@ -36,6 +36,10 @@ Pipeline parse_pipeline(PyObject* tuple, Buffers& buffers);
 // None, or 256 items for each channel.
 Table parse_table(PyObject* array, int channels, Buffers& buffers);
 Input parse_input(PyObject* object, Buffers& buffers);
+// Pairs of strings.
+Options parse_options(PyObject* tuple);
+// Lists of packets, each a tuple that starts with its timestamp, its keyframe flag and its bytes.
+std::vector<std::vector<CodedFrame>> parse_runs(PyObject* tuple, Buffers& buffers);
 // A step whose draws Python has made.
 void extend_by_step(Plan& plan, PyObject* tuple);
 

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -28,6 +29,23 @@ def decode(
     pipeline: _Pipeline, input: _Input, seed: int, /
 ) -> tuple[object, int, int, int] | _Failure:
     """Return the owner of the new pixels, their address, height and width."""
+
+def decode_runs(
+    pipeline: _Pipeline,
+    seed: int,
+    decoder: tuple[int, str, bytes, tuple[tuple[str, str], ...]],
+    orientation: int,
+    size: tuple[int, int],
+    runs: tuple[Sequence[tuple[Any, ...]], ...],
+    rows: dict[int, int],
+    out: NDArray[Any],
+    /,
+) -> bool:
+    """Decode runs of a video's packets, and write the frame of each pts in `rows`, without the GIL.
+
+    `decoder` is a dlopen handle that reaches libavcodec, a codec, its extradata and its options.
+    Return False if anything is amiss.
+    """
 
 def measure(pipeline: _Pipeline, input: _Input, /) -> tuple[int, int] | _Failure:
     """Return the height and width that the operations start from, without decoding."""

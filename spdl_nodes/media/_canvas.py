@@ -1,9 +1,10 @@
 """Where decoded frames go: a decoder, and the memory that its frames are converted into."""
 
+import ctypes
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from spdl_nodes.io import FormatError, _native_image
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._picture import Picture
 from spdl_nodes.media._source import naming
-from spdl_nodes.media._tracks import Coding
+from spdl_nodes.media._tracks import Coded, Coding
 
 #: Planes, or for the rarer pixel formats upright `(H, W, 3)` RGB.
 Raw: TypeAlias = Picture | NDArray[np.uint8]
@@ -74,20 +75,28 @@ class Canvas(ABC):
     @abstractmethod
     def finish(self) -> Any: ...
 
+    def put_runs(self, runs: Iterable[Iterable[Coded]], slots: Mapping[int, list[int]]) -> bool:
+        """Decode and write all frames at once, given their slots by timestamp, if it can."""
+        return False
+
     def keep(self, frame: Any) -> Any:
         """Return what stands for the frame once the decoder has moved on."""
         return frame
 
     def close(self) -> None:
-        self.decoder = None
+        return
 
 
 class RawCanvas(Canvas):
     """Gives a list of frames that are not converted."""
 
     def __init__(self, coding: Coding) -> None:
-        self._coding, self.decoder = coding, cpu_decoder(coding)
+        self._coding = coding
         self._converter: Any = None
+
+    @cached_property
+    def decoder(self) -> Any:
+        return cpu_decoder(self._coding)
 
     def begin(self, count: int) -> None:
         self._frames: Any = [None] * count
@@ -156,6 +165,43 @@ class CpuCanvas(RawCanvas):
         render(self._pipeline, self._coding.name, [self._raw(frame)], self._seeds, out)
         if others:
             self._frames[others] = out
+
+    def put_runs(self, runs: Iterable[Iterable[Coded]], slots: Mapping[int, list[int]]) -> bool:
+        """torchcodec takes the GIL five times a packet, which costs a fifth of a small clip."""
+        if (library := _ffmpeg_handle()) is None:
+            return False
+        coding, codec = self._coding, self._coding.codec
+        options = {
+            "threads": 1,
+            "has_b_frames": codec.video_delay,
+            "colorspace": codec.color_space,
+            "color_range": codec.color_range,
+            "log_level_offset": 64,  # Silent.
+        }
+        pairs = tuple((name, str(value)) for name, value in options.items() if value is not None)
+        is_done = _native_image.decode_runs(
+            self._pipeline,
+            int(self._seeds[0]),
+            (library, codec.codec, codec.extradata, pairs),
+            coding.orientation,
+            coding.size,
+            tuple(map(list, runs)),
+            {pts: first for pts, (first, *_) in slots.items()},
+            self._frames,
+        )
+        for first, *others in slots.values() if is_done else ():
+            if others:
+                self._frames[others] = self._frames[first]
+        return is_done
+
+
+@cache
+def _ffmpeg_handle() -> int | None:
+    """Return what `dlsym` finds the functions of torchcodec's FFmpeg by."""
+    import torchcodec
+
+    path = getattr(torchcodec, "core_library_path", None)
+    return None if path is None else ctypes.CDLL(path)._handle
 
 
 def render(

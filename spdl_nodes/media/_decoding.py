@@ -1,7 +1,6 @@
 """Decodes chosen frames, and as few others as it can."""
 
 import math
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -14,12 +13,12 @@ from numpy.typing import NDArray
 from spdl_nodes.io import FormatError
 from spdl_nodes.media._canvas import Canvas, cpu_decoder
 from spdl_nodes.media._demuxers import DISCARD
-from spdl_nodes.media._nal import HIDING_CODECS, Bitstream, Role, may_show_nothing
+from spdl_nodes.media._nal import HIDING_CODECS, Bitstream, may_show_nothing
+from spdl_nodes.media._runs import Runs, Untrue
 from spdl_nodes.media._source import naming
 from spdl_nodes.media._times import Timeline
 from spdl_nodes.media._tracks import Coded, Coding, Index, Track
 
-_REORDERING_CODECS = ("h264", "hevc", "mpeg1video", "mpeg2video", "mpeg4", "vc1", "wmv3")
 #: Each packet of these is a frame, so one that gives none is damaged.
 _STRICT_CODECS = ("h264", "hevc", "av1", "mjpeg")
 #: Packets.
@@ -36,13 +35,6 @@ class Chosen(NamedTuple):
     positions: NDArray[np.int64]
 
 
-class _Untrue(Exception):
-    """The container's index does not say which frames the decoder gives."""
-
-    def __init__(self, lost: int | None = None) -> None:
-        self.lost = lost
-
-
 def decode_chosen(tracks: Iterable[Track], choose: Choose, open_canvas: OpenCanvas) -> Chosen:
     """Decode what `choose` picks, from the first of the tracks whose index proves true.
 
@@ -52,7 +44,7 @@ def decode_chosen(tracks: Iterable[Track], choose: Choose, open_canvas: OpenCanv
     for track in tracks:
         try:
             return _by_index(track, choose, open_canvas)
-        except _Untrue as untrue:
+        except Untrue as untrue:
             lost = untrue.lost
         except FormatError:
             if not track.is_unprobed:
@@ -65,12 +57,14 @@ def _by_index(track: Track, choose: Choose, open_canvas: OpenCanvas) -> Chosen:
     timeline = _timeline(track, index.pts, index.last_duration)
     positions = choose(timeline)
     slots = _slots(timeline.pts[positions])
-    codec = track.coding.codec
+    codec, keys = track.coding.codec, index.keys.tolist()
     with closing(open_canvas(track.coding, lambda: suits_gpu(codec, track.packets()))) as canvas:
         canvas.begin(len(positions))
-        for frame in _Seeker(track, index.keys, slots, canvas.decoder).frames():
+        if track.is_unprobed and canvas.put_runs(Runs(track, keys, slots), slots):
+            return Chosen(canvas.finish(), timeline, positions)
+        for frame in _decoded(track, keys, set(slots), canvas.decoder):
             if track.is_unprobed and (frame.height, frame.width) != (codec.height, codec.width):
-                raise _Untrue
+                raise Untrue
             canvas.put(frame, slots.pop(frame.pts))
         return Chosen(canvas.finish(), timeline, positions)
 
@@ -125,120 +119,52 @@ def _checked_index(track: Track) -> Index:
     """Return the index, less any first frames that depend on packets which the file lacks."""
     index, coding = track.index(), track.coding
     if index is None or not len(index.pts) or (index.pts[1:] == index.pts[:-1]).any():
-        raise _Untrue
+        raise Untrue
     if track.starts_cleanly:
         return index
     packets = track.packets()
     if (first := next(packets, None)) is None or first.pts is None:
-        raise _Untrue
+        raise Untrue
     packets = chain([first], packets)
     if coding.codec.codec in HIDING_CODECS:
         if any(
             each.pts is None or may_show_nothing(coding.codec.codec, each.data) for each in packets
         ):
-            raise _Untrue
+            raise Untrue
         packets = track.packets()
     if first.pts <= index.pts[0]:
         return index
     start = next(in_order(coding, packets, cpu_decoder(coding)), None)
     if start is None or start.pts not in index.pts:
-        raise _Untrue
+        raise Untrue
     return index._replace(pts=index.pts[index.pts >= start.pts])
 
 
-class _Seeker:
-    """Feeds a decoder runs of packets, each from a keyframe to the last wanted frame after it."""
+def _decoded(track: Track, keys: list[int], wanted: set[int], decoder: Any) -> Iterator[Any]:
+    """Yield the wanted frames, each once."""
+    # A frame just after the keyframe of an open group may need the keyframe before.
+    for keys_back in (0, 1):
+        with naming(track.coding.name):
+            for run in Runs(track, keys, wanted, keys_back):
+                latest = -math.inf
+                for frame in _frames_of(run, decoder):
+                    if frame.pts is None or frame.pts <= latest:
+                        raise Untrue
+                    latest = frame.pts
+                    if frame.pts in wanted:
+                        wanted.remove(frame.pts)
+                        yield frame
+    if wanted:
+        raise Untrue(min(wanted))
 
-    def __init__(self, track: Track, keys: NDArray[np.int64], wanted: Iterable[int], decoder: Any):
-        self._track, self._keys, self._decoder = track, keys.tolist(), decoder
-        self._codec = track.coding.codec
-        self._bitstream = Bitstream(self._codec.codec, self._codec.extradata)
-        #: The timestamps that have yet to come out, and to go in.
-        self._wanted = set(wanted)
-        self._unread: set[int] = set()
-        #: It ends with the earliest that is unread.
-        self._queue: list[int] = []
-        self._can_seek = True
-        self._keys_back = 0
 
-    def frames(self) -> Iterator[Any]:
-        # A frame just after the keyframe of an open group may need the keyframe before.
-        for self._keys_back in (0, 1):
-            self._unread, self._queue = set(self._wanted), sorted(self._wanted, reverse=True)
-            with naming(self._track.coding.name):
-                while self._unread:
-                    yield from self._wanted_of(self._run())
-        if self._wanted:
-            raise _Untrue(min(self._wanted))
-
-    def _wanted_of(self, frames: Iterator[Any]) -> Iterator[Any]:
-        latest = -math.inf
-        for frame in frames:
-            if frame.pts is None or frame.pts <= latest:
-                raise _Untrue
-            latest = frame.pts
-            if frame.pts in self._wanted:
-                self._wanted.remove(frame.pts)
-                yield frame
-
-    def _run(self) -> Iterator[Any]:
-        self._decoder.reset()
-        needed = self._needed(self._start())
-        # In batches, as each call to the decoder drives Python out of the processor's caches.
-        while batch := [packet.packet() for packet in islice(needed, LOOKED_AHEAD)]:
-            for packet in batch:
-                yield from self._decoder.decode(packet)
-        yield from self._decoder.drain()
-
-    def _key_of_next(self) -> int | None:
-        place = bisect_right(self._keys, self._queue[-1]) - 1 - self._keys_back
-        return self._keys[place] if self._can_seek and place >= 0 else None
-
-    def _start(self) -> Iterator[Coded]:
-        if (key := self._key_of_next()) is not None:
-            packets = self._track.packets(key)
-            first = next(packets, None)
-            if first is not None and self._role(first) is Role.START:
-                return chain([first], packets)
-            self._can_seek = False
-        return self._track.packets()
-
-    def _role(self, packet: Coded) -> Role:
-        if extradata := packet.new_extradata:
-            self._bitstream.configure(extradata)
-        role = self._bitstream.role(packet.data)
-        if packet.pts is None or self._bitstream.has_fields:
-            raise _Untrue
-        return Role.NEEDED if extradata and role is Role.SPARE else role
-
-    def _needed(self, packets: Iterator[Coded]) -> Iterator[Coded]:
-        unread = self._unread
-        latest = latest_key = -math.inf
-        # Some muxers stamp reordered frames in the order of decoding. Until the timestamps show
-        # that they are not like that, the decoder's own order must get the chance to tell.
-        stamps_are_true = self._codec.codec not in _REORDERING_CODECS
-        for packet in packets:
-            pts, role = packet.pts, self._role(packet)
-            stamps_are_true = stamps_are_true or pts < latest
-            latest = pts
-            if pts in unread or role is not Role.SPARE or not stamps_are_true:
-                yield packet
-            if packet.is_key:
-                latest_key = pts
-            if pts in unread:
-                unread.remove(pts)
-                while self._queue and self._queue[-1] not in unread:
-                    self._queue.pop()
-                key = self._key_of_next() if unread else math.inf
-                if key is not None and key > latest_key:
-                    break
-        else:
-            raise _Untrue
-        after = None if stamps_are_true else next(packets, None)
-        if after is not None and not after.is_key:
-            self._role(after)
-            if after.pts > latest:
-                yield after
+def _frames_of(run: Iterator[Coded], decoder: Any) -> Iterator[Any]:
+    decoder.reset()
+    # In batches, as each call to the decoder drives Python out of the processor's caches.
+    while batch := [packet.packet() for packet in islice(run, LOOKED_AHEAD)]:
+        for packet in batch:
+            yield from decoder.decode(packet)
+    yield from decoder.drain()
 
 
 class Shown(NamedTuple):

@@ -116,7 +116,7 @@ def test_mistakes_show_when_the_graph_is_built():
     for arguments, options in [((0,), {}), ((4, 0), {}), ((4, 2), {"fps": 5}), ((4,), {"fps": 0})]:
         with pytest.raises(ValueError, match=r"num_frames|stride|fps"):
             media.RandomClip(*arguments, **options)
-    with pytest.raises(TypeError, match="first"):
+    with pytest.raises(ValueError, match="first"):
         sn.source([]).batch(1).fields(video=[V.Resize(8), media.RandomClip(2)])
 
 
@@ -133,5 +133,5 @@ def test_the_example_trains_and_validates(classes, capsys, monkeypatch):
         ),
     )
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "video_classifier.py"))
-    example["main"]([str(classes), *["--epochs", "1", "--batch-size", "2", "--frames", "4", "--size", "16"]])
+    example["main"]([str(classes), "--epochs=1", "--batch-size=2", "--frames=4", "--size=16"])
     assert "epoch 1: loss" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """`load_video`, the steps apart and the stream give exactly the frames asked for."""
 
+import ctypes
 import pickle
 import random
 from fractions import Fraction
@@ -11,7 +12,7 @@ from numbered_videos import COUNT, NAMES, X264, X265, encode, ffmpeg, folder, fr
 from torchcodec.decoders import VideoPacketDecoder
 
 from spdl_nodes import media
-from spdl_nodes.media import _decoding
+from spdl_nodes.media import _canvas, _decoding
 from spdl_nodes.media._mp4 import open_mp4
 from spdl_nodes.media._source import open_source
 from spdl_nodes.media._tracks import ScannedTrack
@@ -162,11 +163,23 @@ def test_our_reading_of_an_mp4_index_equals_ffmpegs(name):
 def test_frames_that_nothing_needs_are_not_decoded(name, monkeypatch):
     fed, decode = [], VideoPacketDecoder.decode
     stamps = whole(name).pts.tolist()
+    monkeypatch.setattr(_canvas, "_ffmpeg_handle", lambda: None)
     monkeypatch.setattr(VideoPacketDecoder, "decode", lambda d, p: fed.append(p) or decode(d, p))
     assert numbers(media.load_video(video(name), [9, 33]).data) == [9, 33]
     decoded = {stamps.index(packet.pts) for packet in fed}
-    assert not decoded & {*range(13, 21), *range(37, COUNT)}
+    assert {9, 33} <= decoded and not decoded & {*range(13, 21), *range(37, COUNT)}
     assert len(decoded & set(range(9))) <= 5
+
+
+@pytest.mark.parametrize("library", ["torchcodec's", "PyAV's, a later release"])
+@pytest.mark.parametrize("name", ["b_frames.mp4", "ten_bits.mp4", "open_gop_hevc.mp4"])
+def test_a_plain_mp4_is_decoded_in_one_native_call(name, library, monkeypatch):
+    reference = whole(name)
+    if library != "torchcodec's":
+        handle = ctypes.CDLL(pytest.importorskip("av.codec.codec").__file__)._handle
+        monkeypatch.setattr(_canvas, "_ffmpeg_handle", lambda: handle)
+    monkeypatch.delattr(VideoPacketDecoder, "decode")
+    assert_frames(media.load_video(video(name), [33, 9, 9, 22]), reference, [33, 9, 9, 22])
 
 
 @pytest.mark.parametrize("encoder", [X264, X265], ids=["h264", "hevc"])

@@ -24,7 +24,8 @@ def with_sound():
     tone = "-f lavfi -i sine=r=8000:d=6.4"
     ffmpeg(
         f"-stream_loop 3 -i {video('no_b_frames.mp4')} {tone} -c:v copy sound.mp4 -c:v copy "
-        "-c:a flac sound.mkv -map 1 -map 0 -frames:v 1 -c:v png -disposition:v attached_pic song.flac"
+        "-c:a flac sound.mkv -map 1 -map 0 -frames:v 1 -c:v png "
+        "-disposition:v attached_pic song.flac"
     )
     return folder()
 
