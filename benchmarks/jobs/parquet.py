@@ -103,7 +103,7 @@ def to_tensors(batch):
         return torch.from_numpy(values - values // BUCKETS * BUCKETS)
 
     counts = np.stack([batch[name].fill_null(0).to_numpy() for name in COUNTS], 1, dtype=np.float32)
-    ids = np.stack([hashed(batch[name].fill_null(0)) for name in IDS]).T.copy()
+    ids = np.stack([hashed(batch[name].fill_null(0)) for name in IDS], 1)
     history = pc.list_slice(batch["history"], 0, HISTORY)
     return {
         "label": torch.from_numpy(batch["label"].to_numpy().astype(np.float32)),

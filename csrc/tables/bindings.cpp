@@ -121,10 +121,36 @@ PyObject* fill_values(PyObject*, PyObject* arguments) {
   });
 }
 
+PyObject* copy_runs(PyObject*, PyObject* arguments) {
+  Buffer values, starts, lengths, out;
+  Py_ssize_t width;
+  if (!PyArg_ParseTuple(arguments, "y*ny*y*w*", values.view(), &width, starts.view(),
+                        lengths.view(), out.view())) {
+    return nullptr;
+  }
+  return released([&] {
+    if (width < 1 || starts.size() != lengths.size()) return false;
+    const size_t stored = values.size() / width, room = out.size() / width;
+    const size_t count = starts.size() / 8;
+    const uint8_t* const from = values.as<uint8_t>();
+    size_t done = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const uint64_t start = starts.as<uint64_t>()[i], length = lengths.as<uint64_t>()[i];
+      if (start > stored || length > stored - start || length > room - done) return false;
+      const uint64_t later = starts.as<uint64_t>()[std::min(i + 8, count - 1)];
+      __builtin_prefetch(from + std::min<uint64_t>(later, stored) * width);
+      std::memcpy(out.as<uint8_t>() + done * width, from + start * width, length * width);
+      done += length;
+    }
+    return done == room;
+  });
+}
+
 PyMethodDef methods[] = {
     {"hash_values", hash_values, METH_VARARGS, nullptr},
     {"take_values", take_values, METH_VARARGS, nullptr},
     {"fill_values", fill_values, METH_VARARGS, nullptr},
+    {"copy_runs", copy_runs, METH_VARARGS, nullptr},
     {},
 };
 

@@ -71,27 +71,6 @@ def _as_python(scalar: Any) -> Any:
         raise
 
 
-def take(array: Array, order: Any) -> Array:
-    """Return the values at the places in the int64 NumPy array `order`, which must exist."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    from spdl_nodes.io._native_tables import take_values
-
-    kind, count = array.type, len(order)
-    is_simple = (
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_temporal(kind)
-    )
-    if not (count and is_simple and kind.bit_width <= 64):
-        return pc.take(array, pa.array(order), boundscheck=False)
-    valid, values = array.buffers()
-    out = pa.allocate_buffer(count * kind.byte_width)
-    bits = pa.allocate_buffer(-(-count // 8)) if array.null_count else None
-    values, valid = values.slice(array.offset * kind.byte_width), b"" if bits is None else valid
-    take_values(values, valid, array.offset, order, out, bytearray() if bits is None else bits)
-    return pa.Array.from_buffers(kind, count, [bits, out])
-
-
 def evaluate(batch: RecordBatch, expressions: Mapping[str, Any]) -> RecordBatch:
     """Return the columns that `pyarrow.compute` expressions give, on this thread."""
     import pyarrow as pa

@@ -16,3 +16,6 @@ def take_values(
 
 def fill_values(values: Any, valid: Any, offset: int, fill: Any, /) -> None:
     """Overwrite with `fill` each value whose bit is not set. The bits start at bit `offset`."""
+
+def copy_runs(values: Any, width: int, starts: Any, lengths: Any, out: Any, /) -> None:
+    """Write `lengths[i]` values of `width` bytes from each `starts[i]`. Both are int64 arrays."""

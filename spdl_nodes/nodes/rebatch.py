@@ -12,7 +12,7 @@ from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import StateMismatch, whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.seeds import Ints, hashes, make_key
-from spdl_nodes.io._arrow import ROWS_AT_ONCE, RecordBatch, as_batch, as_rows, joined, take
+from spdl_nodes.io._arrow import ROWS_AT_ONCE, RecordBatch, as_batch, as_rows, joined
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
@@ -179,6 +179,8 @@ def _gathered(
 
 def _shuffled(batches: list[RecordBatch], key: int) -> RecordBatch:
     import pyarrow as pa
+
+    from spdl_nodes.io._arrow_take import take
 
     if not batches[0].num_columns:
         return joined(batches)

@@ -142,4 +142,4 @@ class StreamedTable(SliceFormat):
         self.conformer.check(name, schema)
         for batch, row_bytes, after in parts:
             batch = self.conformer(batch, self._numbers[name])
-            yield Slice(batch, row_bytes), batch.nbytes, after
+            yield Slice(batch, row_bytes), batch.get_total_buffer_size(), after

@@ -263,4 +263,4 @@ class _Reading:
 
 def _records(groups: RowGroups, span: Span, opener: Opener) -> Iterator[Record]:
     for batch in groups.read(span.group, span.group.edges(span.start, span.stop), opener):
-        yield batch, batch.nbytes, None
+        yield batch, batch.get_total_buffer_size(), None

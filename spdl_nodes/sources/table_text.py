@@ -84,7 +84,7 @@ class _Text(SliceFormat):
             if errors and not self._format.skips_records:
                 raise errors[0]
             yield from ((Skipped(error), 0, None) for error in errors)
-            yield Slice(batch, size // block.count), batch.nbytes, after
+            yield Slice(batch, size // block.count), batch.get_total_buffer_size(), after
 
 
 class _TextGroups(RowGroups):

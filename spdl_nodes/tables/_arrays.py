@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeds import Ints
-from spdl_nodes.io._arrow import Array, RecordBatch, take
+from spdl_nodes.io._arrow import Array, RecordBatch
+from spdl_nodes.io._arrow_take import take_runs
 from spdl_nodes.io._native_tables import fill_values
 
 #: One name or several. "user.age" is the field `age` of the struct, or list of structs, `user`.
@@ -70,6 +71,9 @@ def _dtype_of(kind: Any) -> np.dtype[Any] | None:
     return None
 
 
+_type_of = lru_cache(maxsize=64)(pa.from_numpy_dtype)
+
+
 def is_numeric(array: Array) -> bool:
     return _dtype_of(array.type) is not None
 
@@ -100,7 +104,7 @@ def with_nulls(values: NDArray[Any], like: Array) -> Array:
     bitmap = like.buffers()[0] if like.null_count else None
     if bitmap is not None and like.offset:
         bitmap = pa.py_buffer(np.packbits(validity(like), bitorder="little"))
-    kind = pa.from_numpy_dtype(values.dtype)
+    kind = _type_of(values.dtype)
     return pa.Array.from_buffers(kind, len(values), [bitmap, pa.py_buffer(values)], like.null_count)
 
 
@@ -141,11 +145,7 @@ def first_n(offsets: Ints, values: Array, n: int) -> tuple[Ints, Array]:
     lengths = np.diff(offsets)
     if lengths.max(initial=0) <= n:
         return offsets, values
-    np.minimum(lengths, n, out=lengths)
-    kept = np.zeros_like(offsets)
-    np.cumsum(lengths, out=kept[1:])
-    places = np.arange(kept[-1]) + (offsets - kept)[:-1].repeat(lengths)
-    return kept, take(values, places)
+    return take_runs(values, offsets[:-1], np.minimum(lengths, n))
 
 
 # Names.

@@ -12,6 +12,9 @@ from spdl_nodes.io._arrow import Array, RecordBatch, as_batch
 from spdl_nodes.tables import _arrays
 from spdl_nodes.tables._arrays import Columns
 
+# A matrix is filled in bands that stay in the CPU's cache while each column is written.
+_BAND_ROWS = 2048
+
 
 class _Output:
     """A function from a batch to what some of its columns become."""
@@ -114,11 +117,13 @@ class Dense(_Output):
     def _whole(self, parts: list[Any]) -> torch.Tensor:
         if self._is_one:
             return self._tensor(parts[0])
-        rows = [part[None] if part.ndim == 1 else _flat(part).T for part in parts]
-        # One transposition of the whole is faster than a strided write for each column.
-        return self._tensor(
-            np.ascontiguousarray(np.concatenate(rows, dtype=self._shared_type(parts)).T)
-        )
+        columns = [part[:, None] if part.ndim == 1 else _flat(part) for part in parts]
+        shape = len(parts[0]), sum(part.shape[1] for part in columns)
+        matrix = np.empty(shape, self._shared_type(parts))
+        for start in range(0, len(matrix), _BAND_ROWS):
+            band = slice(start, start + _BAND_ROWS)
+            np.concatenate([part[band] for part in columns], 1, out=matrix[band])
+        return self._tensor(matrix)
 
 
 def _flat(values: NDArray[Any]) -> NDArray[Any]:

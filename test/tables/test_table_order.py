@@ -182,6 +182,9 @@ def test_a_shuffle_keeps_each_type_and_null():
     numbers = pa.array([None if n % 3 == 0 else n % 100 for n in range(150)], pa.int32())
     kinds = ["bool", "int8", "uint16", "float32", "int64", "date32", "string", pa.decimal128(12)]
     columns = {str(kind): numbers.cast(kind) for kind in kinds}
+    lists = [None if n % 5 == 0 else [n] * (n % 4) for n in range(150)]
+    columns["lists"] = pa.array(lists, pa.large_list(pa.field("own name", pa.int16(), False)))
+    columns["deep"] = [[each, [None]] for each in lists]
     batch = pa.record_batch({"id": range(150), "null": pa.nulls(150), **columns})
     for parts in [batch[3:]], [batch[3:70], batch[70:]]:
         (mixed,) = sn.source(parts).apply(T.rebatch, 200, shuffle_rows=200)

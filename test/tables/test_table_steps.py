@@ -154,7 +154,8 @@ def test_bucketize_is_torchs():
         )
 
 
-def test_tensors():
+def test_tensors(monkeypatch):
+    monkeypatch.setattr(_tensors, "_BAND_ROWS", 32)
     for batch in PARTS:
         data = batch.to_pydict()
         dense = T.Dense(["n", "pair", "user.age"], torch.float32, fill=-9)(batch)
