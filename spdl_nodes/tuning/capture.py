@@ -9,9 +9,8 @@ from spdl_nodes.engine.indices import is_endless
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.operation import Operation, Rearranging
 from spdl_nodes.nodes.outline import identity
-from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.transform import Map
-from spdl_nodes.tuning.copies import fresh, size_of, takes_workers, with_options
+from spdl_nodes.tuning.copies import fresh, on_copies, size_of, takes_workers, with_options
 
 _MOST_ITEMS, _MOST_BYTES = 128, 128 << 20
 
@@ -70,8 +69,6 @@ def capture(graph: Operation[Any], epoch: int, seconds: float) -> tuple[dict[int
     def recording(node: Operation[Any]) -> Operation[Any]:
         if node._kind == "prefetch":
             return node.input
-        if isinstance(node, IndexedSource) and type(node._dataset) in (list, tuple):
-            return Map(node, fresh, {})
         if not works_on_items(node):
             return node
         sample, workers = samples.setdefault(identity(node), Sample()), 0
@@ -82,7 +79,7 @@ def capture(graph: Operation[Any], epoch: int, seconds: float) -> tuple[dict[int
         return fed_by(node, Map(feeder(node), sample, {"workers": workers}))
 
     count, deadline = 0, None
-    with graph._rebuilt(recording) as running:
+    with on_copies(graph._rebuilt(recording)) as running:
         running.set_epoch(epoch)
         for _ in running:
             count, deadline = count + 1, deadline or perf_counter() + seconds

@@ -58,7 +58,7 @@ def run(
         os.close(ours)
         if guard is not None:
             guard.wait()
-    if status - 128 in iter(signal.Signals):
+    if status - 128 in list(signal.Signals):
         return f"was killed by {signal.Signals(status - 128).name}"
     last = tail(output).rpartition("\n")[2][:300]
     return f"exited with status {status}{last and ': '}{last}" if status else None

@@ -15,8 +15,9 @@ from torch.utils.data import DataLoader, IterableDataset
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
-from spdl_nodes.nodes.source import source
+from spdl_nodes.nodes.source import IndexedSource, source
 from spdl_nodes.nodes.staged import Staged
+from spdl_nodes.nodes.transform import Map
 from spdl_nodes.nodes.watching import unwatched
 
 # A cache would be filled, or hide the work before it. `sync_ranks` would wait for other ranks.
@@ -52,6 +53,18 @@ def _as_node(loader: DataLoader[Any]) -> Node[Any]:
 def detached(graph: Operation[Any]) -> Operation[Any]:
     """Return `graph` without the parts that reach beyond one run of it, such as its hooks."""
     return graph._rebuilt(lambda node: node.input if node._kind in _SHARED else unwatched(node))
+
+
+def on_copies(graph: Operation[Any]) -> Operation[Any]:
+    """Return `graph` over copies of its lists' samples, which a function may take apart."""
+
+    def copying(node: Operation[Any]) -> Operation[Any]:
+        samples = node._dataset if isinstance(node, IndexedSource) else None
+        if type(samples) in (list, tuple) and samples and isinstance(samples[0], dict | list):
+            return Map(node, fresh, {"name": "copying the samples"})
+        return node
+
+    return graph._rebuilt(copying)
 
 
 def require_rereadable(graph: Operation[Any]) -> None:

@@ -74,5 +74,7 @@ def _parts(item: Any) -> list[Any] | None:
             return [name, getattr(item, method)()]
     if hasattr(item, "__array_interface__"):  # A PIL image.
         return ["image", np.asarray(item)]
-    plain = type(item).__reduce_ex__ is object.__reduce_ex__ and hasattr(item, "__dict__")
-    return [name, vars(item)] if plain and vars(item) else None
+    # Its attributes are all that it has, unless a base class keeps state of another kind.
+    bases = type(item).__mro__[:-1]
+    plain = not any({"__reduce__", "__reduce_ex__", "__slots__"} & vars(b).keys() for b in bases)
+    return [name, vars(item)] if plain and getattr(item, "__dict__", None) else None

@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,8 +30,8 @@ def main(line: int, command: list[str]) -> int:
         return 127
     over = threading.Event()
 
-    def after(wait: object, *arguments: int) -> None:
-        wait(*arguments)  # type: ignore[operator]
+    def after(wait: Callable[..., object], *arguments: int) -> None:
+        wait(*arguments)
         over.set()
 
     signal.signal(signal.SIGTERM, lambda *_: over.set())

@@ -19,9 +19,9 @@ _LEAST_GAIN = math.log(1.05)
 _PLAIN_GAIN = math.log(2)
 _MOST_ROUNDS = 4
 #: Two trials can agree by luck, so the estimate starts from this noise, with this weight.
-_PRIOR_NOISE, _PRIOR_WEIGHT = 0.04, 2
+_PRIOR_NOISE, _PRIOR_WEIGHT = 0.05, 1
 #: Student's t at 99%, one-sided, from each number of degrees of freedom on.
-_T = {2: 6.96, 3: 4.54, 4: 3.75, 5: 3.36, 6: 3.14, 8: 2.90, 10: 2.76, 15: 2.60, 30: 2.46}
+_T = {1: 31.8, 2: 6.96, 3: 4.54, 4: 3.75, 5: 3.36, 6: 3.14, 8: 2.90, 10: 2.76, 15: 2.60, 30: 2.46}
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Log:
         self._file.seek(0)
         data = self._file.read()
         whole = data[: data.rfind(b"\n") + 1]  # A kill can cut the last line short.
-        lines = []
+        lines: list[dict[str, Any]] = []
         for number, text in enumerate(whole.splitlines(), 1):
             try:
                 line = json.loads(text)

@@ -9,7 +9,14 @@ from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.source import source
-from spdl_nodes.tuning.copies import detached, fresh, graph_of, require_rereadable, unnoticed
+from spdl_nodes.tuning.copies import (
+    detached,
+    fresh,
+    graph_of,
+    on_copies,
+    require_rereadable,
+    unnoticed,
+)
 
 T = TypeVar("T")
 Step = Callable[[Any], object]
@@ -30,7 +37,7 @@ def replay(node: Node[T], batches: int = 4) -> Node[T]:
     """
     graph, count = graph_of(node), whole_number("batches", batches, least=1)
     require_rereadable(graph)
-    with unnoticed(), detached(graph) as running:
+    with unnoticed(), on_copies(detached(graph)) as running:
         kept = list(islice(epochs(running, 1), count))
     endless = source(kept).repeat()
     length = graph._length()

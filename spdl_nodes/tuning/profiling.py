@@ -143,7 +143,7 @@ class Profiler:
 
     def _whole(self, graph: Operation[Any], step: Step | None) -> tuple[float, Stats]:
         earlier: list[Stats] = []
-        with graph._as_operation() as running:
+        with copies.on_copies(graph) as running:
             running.set_epoch(self.epoch)
             items, seconds = epochs(running), _WHOLE * self.seconds
             rate = pace(items, seconds, step, lambda: earlier.append(running.stats()))

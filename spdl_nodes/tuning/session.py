@@ -79,7 +79,7 @@ class _Session:
         self, options: Options, log: Log, scratch: Scratch | None, run: Callable[..., Result]
     ) -> None:
         self._options, self._log, self._scratch, self._run = options, log, scratch, run
-        self._left, self._timeout = options.trials, options.timeout
+        self._left, self._timeout = options.trials - 1, options.timeout
         self._request = Request(
             target=self._in_scratch(options.target),
             step=options.step and self._in_scratch(options.step),
@@ -113,6 +113,7 @@ class _Session:
             _say(
                 f"All {self._options.trials} trials are spent; a higher --trials goes on from here."
             )
+        self._left += 1  # The last one was saved for this.
         with suppress(_Spent):
             search.confirm()
         self._conclude(search, judge, first)

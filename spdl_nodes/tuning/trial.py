@@ -43,6 +43,8 @@ def main(path: str) -> None:
     rank, ranks = _placement() if request.launched else (0, 1)
     request = replace(request, check=request.check[rank : rank + 1] or request.check)
     sys.path[0] = os.getcwd()
+    # Bytecode would litter the user's tree, and can outlive an edit made in the same second.
+    sys.dont_write_bytecode, os.environ["PYTHONDONTWRITEBYTECODE"] = True, "1"
     if request.scratch:
         _import_from(Path(request.root), Path(request.scratch))
 

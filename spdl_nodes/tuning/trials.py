@@ -14,13 +14,17 @@ from spdl_nodes.tuning.records import Request, Result
 
 # torchrun takes a Python file and srun a program. This is both.
 _SCRIPT = """#!{python}
+import gc
 import sys
 
-sys.path.append({package!r})
-from spdl_nodes.tuning.trial import main
-
 if __name__ == "__main__":
+    sys.path.append({package!r})
+    gc.disable()  # Collecting while torch is imported, and again at exit, takes a second.
+    from spdl_nodes.tuning.trial import main
+
+    gc.enable()
     main(sys.argv[1])
+    gc.freeze()
 """
 
 
@@ -33,8 +37,7 @@ def run_trial(request: Request, folder: Path, launcher: Sequence[str], timeout: 
     script.write_text(_SCRIPT.format(python=sys.executable, package=package), encoding="utf-8")
     script.chmod(0o755)
     asked.write_text(json.dumps(asdict(replace(request, launched=bool(launcher)))))
-    # Bytecode would litter the user's tree, and can outlive an edit made in the same second.
-    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "SPDL_NODES_DIAGNOSE": "0"}
+    environment = {**os.environ, "SPDL_NODES_DIAGNOSE": "0"}
     command, started = [*(launcher or [sys.executable]), str(script), str(asked)], perf_counter()
     failure = commands.run(command, folder / "output.txt", timeout, environment)
     return replace(_gathered(folder, failure), seconds=perf_counter() - started)
