@@ -42,13 +42,13 @@ def decode_head(
     source: Source, header: Header, stream: int | None, stop: float | None
 ) -> InMemory | None:
     """Decode from the start up to the time `stop`."""
-    if header.kind == "broadcast":
+    if header.kind == "broadcast" or (header.kind == "mpeg" and not header.is_one_mp3):
         return None
     decoder = _decoder(source, stream)
     if (head := _played(decoder, 0.0, stop)) is None:
         return None
     stated = decoder.metadata.duration_seconds_from_header or 0
-    has_duration = header.kind in ("mpeg", "ogg") or header.states_length
+    has_duration = header.kind == "ogg" or header.states_length
     if has_duration and abs(head.duration_seconds - stated) > PADDING:
         return None
     if stop is not None and head.pts_seconds + head.duration_seconds < stop - _PRIMING:

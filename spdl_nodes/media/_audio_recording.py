@@ -112,9 +112,7 @@ class Flac(_InBuffer):
         if not (flac._length and flac.rate and flac._bits <= 24 and starts_at_zero):
             return None
         _, end = flac._decode(flac._length - 1, flac._length)
-        if (rest := bytes(flac._frames[end : end + 4])) == b"fLaC":
-            raise FormatError(f"{name} is several FLAC files end to end; join them with ffmpeg")
-        has_more_frames = rest.startswith((b"\xff\xf8", b"\xff\xf9"))
+        has_more_frames = bytes(flac._frames[end : end + 2]) in (b"\xff\xf8", b"\xff\xf9")
         return None if has_more_frames else flac
 
     def length(self) -> int:
@@ -132,4 +130,6 @@ class Flac(_InBuffer):
                 f"but the frame with sample {first + written} is missing or fails its checksum; "
                 "fetch it again"
             )
+        if bytes(self._frames[end : end + 4]) == b"fLaC":
+            raise FormatError(f"{self.name} is several files end to end; join them with ffmpeg")
         return out, end

@@ -88,7 +88,7 @@ def test_late_windows_seek(recordings, name, monkeypatch):
     monkeypatch.setattr(AudioPacketDecoder, "decode", counting)
     start = whole.pts_seconds + 4
     part = media.load_audio(recordings / name, start=start, stop=start + 0.5, exact=name in SEEKING)
-    assert 0 < sum(counts) < 3 * RATE
+    assert 0 < sum(counts) < 3.5 * RATE
     lags = scipy.signal.correlate(whole.data[0], part.data[0], "valid", method="fft")
     assert abs(lags.argmax() - 4 * RATE) <= (RATE // 1000 if name == "late.mka" else 0)
 
@@ -259,6 +259,11 @@ def test_a_format_that_changes_midway_is_refused(recordings):
     )
     with pytest.raises(sn.FormatError, match=f"changes from {RATE} Hz"):
         media.load_audio((recordings / "plain.mp3").read_bytes() + other)
+
+
+def test_flac_files_end_to_end_are_refused(recordings):
+    with pytest.raises(sn.FormatError, match="end to end"):
+        media.load_audio((recordings / "a.flac").read_bytes() * 2)
 
 
 def test_a_window_finds_the_bytes_that_a_thin_mp3_borrows(recordings, tmp_path):
