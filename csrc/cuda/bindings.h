@@ -15,11 +15,11 @@ PyObject* convert(PyObject*, PyObject* arguments) {
   unsigned long long luma, chroma, out, stream;
   long long frame_stride, pitch, out_strides[4];
   int matrix, full_range, device;
-  if (!PyArg_ParseTuple(arguments, "(KKLLi)(iiii)K(LLLL)(iii)ipiK", &luma, &chroma, &frame_stride,
-                        &pitch, &job.bits, &job.top, &job.left, &job.crop_height, &job.crop_width,
-                        &out, &out_strides[0], &out_strides[1], &out_strides[2], &out_strides[3],
-                        &job.frames, &job.height, &job.width, &matrix, &full_range, &device,
-                        &stream)) {
+  if (!PyArg_ParseTuple(arguments, "(KKLLii)(iiii)K(LLLL)(iii)ipiK", &luma, &chroma, &frame_stride,
+                        &pitch, &job.bits, &job.luma_rows, &job.top, &job.left, &job.crop_height,
+                        &job.crop_width, &out, &out_strides[0], &out_strides[1], &out_strides[2],
+                        &out_strides[3], &job.frames, &job.height, &job.width, &matrix, &full_range,
+                        &device, &stream)) {
     return nullptr;
   }
   job.luma = reinterpret_cast<const uint8_t*>(luma);

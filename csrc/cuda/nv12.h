@@ -23,6 +23,7 @@ struct Job {
   const uint8_t *luma, *chroma;
   int64_t frame_stride, pitch;
   int bits;  // Above 8, a sample is the top of a 16-bit word.
+  int luma_rows;
   int top, left, crop_height, crop_width;
   uint8_t* out;
   int64_t out_frame, out_channel, out_row, out_column;
@@ -73,18 +74,26 @@ SPDL_NODES_ANYWHERE uint32_t packed(Color rgb) {
   return uint32_t(int(rgb.a + 0.5f) | int(rgb.b + 0.5f) << 8 | int(rgb.c + 0.5f) << 16);
 }
 
+// As in FFmpeg, a chroma sample covers two by two pixels, but above 8 bits its rows are
+// interpolated: three parts of the nearer to one of the farther.
 template <typename Sample>
 struct Row {
-  const Sample *luma, *chroma;
+  const Sample *luma, *nearer, *farther;
 
   SPDL_NODES_ANYWHERE Row(const Job& job, int frame, int y) {
     const int64_t start = frame * job.frame_stride;
+    const int other = y == 0 || y == job.luma_rows - 1 ? y : y + (y & 1 ? 1 : -1);
     luma = reinterpret_cast<const Sample*>(job.luma + start + y * job.pitch);
-    chroma = reinterpret_cast<const Sample*>(job.chroma + start + (y >> 1) * job.pitch);
+    nearer = reinterpret_cast<const Sample*>(job.chroma + start + (y >> 1) * job.pitch);
+    farther = reinterpret_cast<const Sample*>(job.chroma + start + (other >> 1) * job.pitch);
+  }
+
+  SPDL_NODES_ANYWHERE float chroma(int x) const {
+    return sizeof(Sample) == 1 ? float(nearer[x]) : float(3 * nearer[x] + farther[x]) * 0.25f;
   }
 
   SPDL_NODES_ANYWHERE Color operator[](int x) const {
-    return {float(luma[x]), float(chroma[x & ~1]), float(chroma[x | 1])};
+    return {float(luma[x]), chroma(x & ~1), chroma(x | 1)};
   }
 };
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @overload
-def decode_image(
+def decode_image(  # type: ignore[overload-overlap]
     buf: list[Any],
     mode: Literal["RGB", "L", "RGBA"] = "RGB",
     exif: bool = False,

@@ -3,7 +3,7 @@
 import struct
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -15,7 +15,7 @@ from spdl_nodes.io._image_inputs import encoded_bytes, to_native_input
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._upload import Upload
 
-_MODES = {1: "GRAY", 3: "RGB"}
+_MODES: dict[int, Literal["GRAY", "RGB"]] = {1: "GRAY", 3: "RGB"}
 _SEQUENTIAL, _ADOBE, _SCAN = (0xC0, 0xC1), 0xEE, 0xDA
 #: Of the components, for grey, 4:4:4, 4:2:2 and 4:2:0.
 _SAMPLINGS = (b"\x11", b"\x11\x11\x11", b"\x21\x11\x11", b"\x22\x11\x11")
@@ -68,7 +68,7 @@ def _for_nvjpeg(value: Any, pipeline: ImagePipeline) -> bytearray | None:
                 source = encoded_bytes(file.read(_native_image.MAX_FILE_BYTES + 1))
     except FormatError:
         return None
-    if not isinstance(source, memoryview) or source[:3] != b"\xff\xd8\xff":
+    if not isinstance(source, memoryview) or bytes(source[:3]) != b"\xff\xd8\xff":
         return None
     # Without EXIF, because torchcodec would apply its orientation unasked.
     jpeg = strip_jpeg_exif(source)[: len(source)]

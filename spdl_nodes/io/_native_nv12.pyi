@@ -1,5 +1,5 @@
 def convert(
-    source: tuple[int, int, int, int, int],
+    source: tuple[int, int, int, int, int, int],
     crop: tuple[int, int, int, int],
     out: int,
     out_strides: tuple[int, int, int, int],

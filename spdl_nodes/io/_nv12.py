@@ -119,7 +119,7 @@ def make_job(
         height, width, crop_height, crop_width = width, height, crop_width, crop_height
         whole_height, whole_width = whole_width, whole_height
     return (
-        surface[:5],
+        surface[:6],
         (top, left, crop_height, crop_width),
         address,
         (frame, channel, row, column),

@@ -14,6 +14,11 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
 
 
+def pytest_itemcollected(item):
+    if hasattr(item, "callspec") and item.callspec.params.get("gpu") == "real":
+        item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
@@ -38,7 +43,7 @@ def fake_gpu(monkeypatch):
     return fake
 
 
-@pytest.fixture(params=["stand-in", pytest.param("real", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["stand-in", "real"])
 def gpu(request):
     if request.param == "real":
         return RealGpu(torch.device("cuda"), "the test")

@@ -67,7 +67,9 @@ def test_the_module_needs_neither_torch_nor_a_cuda_library():
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a driver")
 def test_without_a_driver_a_launch_is_an_error():
     with pytest.raises(RuntimeError, match="the NV12 kernel did not start: "):
-        cuda_module().convert((0, 0, 0, 2, 8), (0, 0, 2, 2), 0, (0, 0, 0, 0), (1, 2, 2), 0, 0, 0, 0)
+        cuda_module().convert(
+            (0, 0, 0, 2, 8, 2), (0, 0, 2, 2), 0, (0, 0, 0, 0), (1, 2, 2), 0, 0, 0, 0
+        )
 
 
 def test_without_the_module_the_error_and_the_doctor_name_nvcc(monkeypatch, capsys):
@@ -97,3 +99,11 @@ def test_gpu_check_takes_a_skip_for_a_failure(tmp_path, cases, problems):
     (report := tmp_path / "tests.xml").write_text(f"<testsuite>{cases}</testsuite>")
     script = runpy.run_path(str(ROOT / "scripts/gpu_check.py"))
     assert script["test_problems"](report) == problems
+
+
+def test_the_benchmarks_run_on_the_cpu(capsys):
+    pytest.importorskip("av")
+    from benchmarks import gpu
+
+    assert gpu.main(["--device", "cpu", "--quick"]) == 0
+    assert len(re.findall(r"^  spdl_nodes +[\d,.]+$", capsys.readouterr().out, re.MULTILINE)) == 7

@@ -120,14 +120,16 @@ def test_odd_inputs(device):
 
 @pytest.mark.parametrize("turns", range(4))
 @pytest.mark.parametrize("flip", [False, True])
-@pytest.mark.parametrize("size", [(9, 13), (5, 6)])
+@pytest.mark.parametrize("size", [(16, 13), (5, 6)])
 def test_ten_bits_turned_cropped_and_flipped(turns, flip, size):
     levels = noise(1, 16, 22, top=1024)
     words = (levels << 6).to(torch.uint16)
     surface = Surface(words.data_ptr(), words[0, 16].data_ptr(), 0, 44, 10, 16, 22)
     out = torch.empty(1, 3, *size, dtype=torch.uint8)
-    _native_nv12.convert(*make_job(surface, out, "bt2020", flip, (3, 2, 9, 13), turns, flip), 0, 0)
-    yuv = planes(levels).rot90(turns, (2, 3))[:, :, 3:12, 2:15]
+    _native_nv12.convert(*make_job(surface, out, "bt2020", flip, (0, 3, 16, 13), turns, flip), 0, 0)
+    yuv = planes(levels)
+    yuv[:, 1:] = interpolate(yuv[:, 1:, ::2], (16, 22), mode="bilinear")
+    yuv = yuv.rot90(turns, (2, 3))[:, :, :16, 3:16]
     exact = interpolate(standard(yuv, "bt2020", flip, 10), size, mode="bilinear", antialias=True)
     assert_rounds(out, exact.flip(3) if flip else exact)
 
