@@ -47,6 +47,11 @@ class Layout:
                     "before it, or name the field with key="
                 )
             columns = {"tokens": _column(key, item[key], "iu")}
+            if not np.asarray(item.get("attention_mask", True)).all():
+                raise ValueError(
+                    "this document's attention_mask shows that it is padded, and the padding would "
+                    "be packed as tokens; tokenise without padding"
+                )
             carried = [name for name in _ALWAYS_CARRIED if name in item and name != key]
             for name in (*carried, *self._required):
                 columns[name] = column = _column(name, item[name], "iubf")

@@ -44,7 +44,7 @@ class Pad:
         key: str | None = None,
         fields: Mapping[str, float] | None = None,
     ) -> None:
-        if not isinstance(value, Real):
+        if not isinstance(value, float | Real):
             advice = "; write .collate(Pad())" if isinstance(value, list) else ""
             raise TypeError(
                 f"the value to pad with must be a number, got {describe(value)}{advice}"

@@ -141,6 +141,7 @@ def test_labels_and_masks_stay_beside_their_tokens(mode):
         (3, {}, TypeError, "flat sequence"),
         ([0.5], {}, TypeError, "token ids"),
         ([[1], [2]], {}, TypeError, "before .batch"),
+        ({"input_ids": [1, 0], "attention_mask": [1, 0]}, {}, ValueError, "is padded"),
         ({"text": "a"}, {}, KeyError, "tokenize"),
         ({"tokens": [1], "labels": [1, 2]}, {}, ValueError, "2 values for 1 tokens"),
         ({"tokens": [1], "labels": [1]}, {}, ValueError, "those before it"),

@@ -189,7 +189,8 @@ def test_the_librarys_pool_is_off_only_while_workers_take_its_place(monkeypatch)
 
 def test_a_forked_child_can_tokenize_and_torch_is_not_imported(tmp_path):
     trained("bpe").save(str(tmp_path / "tokenizer.json"))
-    output = run_script(f"""
+    output = run_script(
+        f"""
         import os, signal
         os.environ["TOKENIZERS_PARALLELISM"] = "true"
         import spdl_nodes.text._work
@@ -199,5 +200,7 @@ def test_a_forked_child_can_tokenize_and_torch_is_not_imported(tmp_path):
             signal.alarm(20)
             os._exit(len(tokenizer.encode_batch(["a row"] * 64)))
         print(os.waitstatus_to_exitcode(os.wait()[1]), "torch" in sys.modules)
-    """)
+    """,
+        fresh=True,
+    )
     assert output.split() == ["64", "False"]
