@@ -5,7 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, get_origin
 
 from spdl_nodes.config._errors import ConfigError, choices
 from spdl_nodes.nodes.node import Node
@@ -37,8 +37,16 @@ def _node_maker(name: str) -> Callable[..., Any] | None:
     found: Any = import_module(_PACKAGE)
     for part in name.split("."):
         found = None if part.startswith("_") else getattr(found, part, None)
-    makes_node = inspect.isfunction(found) and "Node" in str(found.__annotations__.get("return"))
-    return found if makes_node else None
+    return found if inspect.isfunction(found) and _returns_node(found) else None
+
+
+def _returns_node(function: Callable[..., Any]) -> bool:
+    returned = function.__annotations__.get("return")
+    if isinstance(returned, str):
+        name = returned.partition("[")[0]
+        returned = Node if name == "Node" else inspect.unwrap(function).__globals__.get(name)
+    kind = get_origin(returned) or returned
+    return isinstance(kind, type) and issubclass(kind, Node)
 
 
 def imported(name: object, path: str) -> Any:

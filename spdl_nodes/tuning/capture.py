@@ -78,12 +78,15 @@ def capture(graph: Operation[Any], epoch: int, seconds: float) -> tuple[dict[int
         # The source is read by the first stage after it, which is now this map.
         return fed_by(node, Map(feeder(node), sample, {"workers": workers}))
 
+    # A bucket takes many items before its first, so only a longer run shows how many go to one.
+    must_count = any(node._count_varies for node in graph._walk())
     count, deadline = 0, None
     with on_copies(graph._rebuilt(recording)) as running:
         running.set_epoch(epoch)
         for _ in running:
             count, deadline = count + 1, deadline or perf_counter() + seconds
-            if perf_counter() > deadline or all(sample.full for sample in samples.values()):
+            enough = not must_count and all(sample.full for sample in samples.values())
+            if enough or perf_counter() > deadline:
                 break
     if not count:
         raise ValueError("the graph gave no item, so there is nothing to measure")

@@ -151,8 +151,16 @@ class Profiler:
 
 
 def _is_source(part: Part, parts: list[Part]) -> bool:
-    lists_files = any(each.node._streams_files and part in each.inputs for each in parts)
-    return part.node._streams_files or not (part.inputs or lists_files)
+    streams = [each.node.input for each in parts if _opens_files(each.node)]
+    lists_files = any(
+        identity(part.node) == identity(n) for files in streams for n in files._walk()
+    )
+    return _opens_files(part.node) or not (part.inputs or lists_files)
+
+
+def _opens_files(node: Operation[Any]) -> bool:
+    """Whether it is a reader whose input only says which files, or parts of them, to read."""
+    return node._streams_files or node._kind == "read_groups"
 
 
 def _is_plain(node: Operation[Any]) -> bool:

@@ -14,6 +14,7 @@ import pytest
 import torch
 from hydra.utils import instantiate
 from omegaconf import OmegaConf
+from PIL import Image
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
@@ -115,6 +116,22 @@ def test_hydra_may_make_the_arguments_first():
 def test_the_hydra_form_is_read_by_both():
     data = Definition.load(FROZEN).to_dict(hydra=True)
     assert list(instantiate(data)) == list(build(data)) == list(by_hand())
+
+
+def test_every_reader_is_a_step():
+    readers = [name for name in dir(sn) if name.startswith("read_")]
+    assert len(readers) >= 5
+    for name in (*readers, "image_folder", "list_files", "concat", "join"):
+        assert Definition([name]).to_dict()["steps"] == [name]
+
+
+def test_the_example_in_the_manual_builds(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "config.md").read_text()
+    text = manual.split("```yaml")[1].split("```")[0].replace("project.data:relabel", "dict")
+    monkeypatch.chdir(tmp_path)
+    Path("train", "cat").mkdir(parents=True)
+    Image.fromarray(IMAGES[0]["image"]).save("train/cat/0.png")
+    assert next(Definition.from_yaml(text).build())["image"].shape == (1, 3, 224, 224)
 
 
 def test_a_new_chaining_method_needs_no_registration(monkeypatch):

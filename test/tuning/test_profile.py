@@ -20,6 +20,7 @@ import spdl_nodes as sn
 from spdl_nodes import vision as V
 from spdl_nodes.cli import main
 from spdl_nodes.tuning import Profile, StageProfile, scaling
+from spdl_nodes.tuning.profiling import Profiler
 
 QUICK = {"seconds": 0.004, "max_workers": 2, "processes": False}
 HOSTILE = '<script>alert("x")</script>&amp; $\\frac$ \x00'
@@ -170,6 +171,12 @@ def test_every_stage_is_measured(kind, brief):
     stages = sn.profile(make(), **QUICK).stages
     assert [(stage.name, stage.error) for stage in stages] == [(name, None) for name in names]
     assert all(stage.inline > 0 and stage.items_per_output > 0 for stage in stages)
+
+
+def test_items_are_counted_past_a_stage_that_holds_them_back(brief):
+    node = sn.source(range(200)).map(abs).group_by(lambda x: x % 20).map(len)
+    stages = Profiler(node, seconds=0.05, most_workers=1, processes=False).stages()
+    assert [stage.items_per_output for stage in stages] == [10, 10, 1]
 
 
 def test_a_running_graph_is_not_disturbed(brief, tmp_path):
