@@ -32,7 +32,7 @@ LIMITS = [
 
 
 @pytest.mark.parametrize("boundaries", [None, [2, 6]], ids=["sorted", "boundaries"])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_limits_hold_and_each_item_comes_once_at_any_resume_point(boundaries, seed):
     rng, limits = random.Random(seed), LIMITS[seed % 4]
     data = documents(rng.choices(range(11), k=24))

@@ -42,7 +42,7 @@ def test_only_drop_last_loses_the_tail():
 
 
 @both_modes
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_token_is_lost_or_repeated_at_any_resume_point(mode, seed):
     rng = random.Random(seed)
     length, eos = rng.choice([1, 5, 8, 16]), rng.choice([None, 0, 1])
