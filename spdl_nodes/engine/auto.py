@@ -25,6 +25,7 @@ _KINDS = {
 #: How much of the rank's free memory the adapting stages of a graph may fill together.
 _MEMORY_SHARE = 0.5
 _MEMORY_SECONDS = 1.0
+_STEP_SECONDS = 0.002
 _MEMBERS_WEIGHED = 4
 
 
@@ -45,35 +46,40 @@ class Adapter:
         self._number = len(budget.cores)
         budget.cores[self._number] = 0.0
         self._sampler, self._climber = Sampler(), Climber(workers, kind in ("thread", "async"))
-        self._last = self._measured_at = self._waited = 0.0
+        self._last = self._measured_at = 0.0
+        #: What has not gone to the sampler yet. The window adds the puller's times.
+        self.step = Sample()
         self._free = self._room = self._process_bytes = self._chunk_bytes = 0.0
 
     def resume(self) -> None:
         """The time since the last stream does not count."""
-        self._last = perf_counter()
-
-    def waited(self, seconds: float) -> None:
-        self._waited += seconds
+        self._last, self.step = perf_counter(), Sample()
 
     def finished(
         self, window: Window, outcome: Outcome, inputs: Callable[[], Any], cold: bool
     ) -> None:
-        now = perf_counter()
-        step = Sample(
-            now - self._last, 1, len(outcome.outputs), outcome.seconds, outcome.cpu, self._waited
-        )
-        self._last, self._waited = now, 0.0
+        step, now = self.step, perf_counter()
+        step.jobs += 1
+        step.items += len(outcome.outputs)
+        step.busy += outcome.seconds
+        step.cpu += outcome.cpu
         if cold:  # A worker has only now started, and the others' results have piled up.
             self._sampler.restart(2 * window.workers)
-        sample = self._sampler.add(step, window.workers)
-        if sample is None and self._measured_at:
+        elif now - self._last < _STEP_SECONDS:
             return
-        weight = weigh(inputs().items) + weigh(outcome.outputs)
-        self._chunk_bytes = max(weight, 0.8 * self._chunk_bytes)
+        step.seconds, self._last, self.step = now - self._last, now, Sample()
+        sample = self._sampler.add(step, window.workers)
+        if sample is not None or not self._measured_at:
+            weight = weigh(inputs().items) + weigh(outcome.outputs)
+            self._chunk_bytes = max(weight, 0.8 * self._chunk_bytes)
+            self._adapt(window, sample, outcome.process)
+
+    def _adapt(self, window: Window, sample: Sample | None, process: int) -> None:
+        now = self._last
         if not self._measured_at or now - self._measured_at > _MEMORY_SECONDS:
             self._measured_at, self._free = now, limits.own_free_memory()
             if self._kind == "process":
-                self._process_bytes = limits.private_bytes(outcome.process)
+                self._process_bytes = limits.private_bytes(process)
             self._room = self._room_for(window)
         most = self._most()
         if sample is None:  # The first job: only memory can be judged so soon.
@@ -112,7 +118,7 @@ def weigh(value: Any, depth: int = 4) -> float:
         if isinstance(size := getattr(value, "nbytes", None), int):
             return size
         if type(value).__module__.startswith("PIL."):
-            return 4.0 * value.width * value.height
+            return float(4 * value.width * value.height)
         if isinstance(value, Mapping):
             members = list(islice(value.values(), 64)) if isinstance(value, dict) else []
         elif isinstance(value, list | tuple):

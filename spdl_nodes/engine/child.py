@@ -11,7 +11,7 @@ from typing import Any
 from spdl_nodes.engine import lifeline, pickling, probe
 from spdl_nodes.engine.channel import Channel
 from spdl_nodes.engine.shared_memory import Mapping
-from spdl_nodes.engine.work import Outcome, measured
+from spdl_nodes.engine.work import Outcome, measured, placed
 
 
 class Child:
@@ -37,7 +37,7 @@ class Child:
             del self.cargo[token]
 
     def run(self, token: int, keys: Any, seconds: float) -> Any:
-        return measured(self.cargo[token], keys, seconds, self._progress)
+        return placed(measured(self.cargo[token], keys, seconds, self._progress))
 
     def serve(self) -> None:
         while True:

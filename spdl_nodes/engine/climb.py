@@ -9,8 +9,8 @@ from dataclasses import dataclass
 _LEAST_SECONDS = 0.1
 _LEAST_JOBS = 4
 _WIDEST_STEP = 4.0
-#: More workers must raise the rate by this factor, and fewer may lower it by that.
-_GAIN, _LOSS = 1.07, 0.96
+#: More workers must raise the rate by this factor, and fewer may lower it by those.
+_GAIN, _LOSS, _NOISE = 1.07, 0.96, 0.8
 _FIRST_REST, _LONGEST_REST = 1.0, 30.0
 
 
@@ -25,6 +25,8 @@ class Sample:
     cpu: float = 0.0
     #: How long the puller waited for the stage.
     waited: float = 0.0
+    #: That, and its time handing jobs out and taking them in.
+    attended: float = 0.0
 
     @property
     def rate(self) -> float:
@@ -41,20 +43,21 @@ class Sampler:
     def __init__(self) -> None:
         self._sample, self._ignored = Sample(), 1
         #: The longest recent pause, such as a trainer's step. A sample must span a few.
-        self._gap = 0.0
+        self._gap = self._gap_in_sample = 0.0
 
     def restart(self, ignored: int) -> None:
         """Begin anew, after that many more jobs."""
         self._sample, self._ignored = Sample(), max(ignored, self._ignored)
 
     def add(self, step: Sample, workers: int) -> Sample | None:
-        """Add one job, whose `seconds` are those since the last. Return a sample if it is full."""
-        if self._ignored:
-            self._ignored -= 1
+        """Add a few jobs, and the time since the last ones. Return a sample if it is full."""
+        if self._ignored > 0:
+            self._ignored -= step.jobs
             return None
         sample = self._sample
         # A sample ends just as a pause does, so that it holds whole bursts.
         ends_pause = step.seconds > self._gap / 4
+        self._gap_in_sample = max(self._gap_in_sample, step.seconds)
         self._gap = max(self._gap, step.seconds)
         sample.seconds += step.seconds
         sample.jobs += step.jobs
@@ -62,12 +65,13 @@ class Sampler:
         sample.busy += step.busy
         sample.cpu += step.cpu
         sample.waited += step.waited
+        sample.attended += step.attended
         least = max(_LEAST_SECONDS, min(2 * self._gap, 10.0))
         if sample.seconds < (least if ends_pause else 2 * least):
             return None
         if sample.jobs < max(2 * workers, _LEAST_JOBS):
             return None
-        self._sample, self._gap = Sample(), self._gap / 2
+        self._sample, self._gap, self._gap_in_sample = Sample(), self._gap_in_sample, 0.0
         return sample
 
 
@@ -82,11 +86,14 @@ class Climber:
         self._failed: set[int] = set()
         self._step = _WIDEST_STEP
         self._resting, self._next_rest = 0.0, _FIRST_REST
+        #: The time for an item when workers are not in each other's way.
         self._quickest = math.inf
 
     def choose(self, sample: Sample, cpus: float, most: int) -> int:
         """Return the next count, given the CPUs left to this stage and the most that fit."""
-        self._quickest = min(self._quickest, sample.busy / sample.items)
+        latency = sample.busy / sample.items
+        is_alone = self.workers == 1 or not self._shares_gil
+        self._quickest = latency if is_alone else min(self._quickest, latency)
         before, self._before = self._before, None
         if sample.cores > 1.15 * cpus:
             most = min(most, max(int(self.workers * cpus / sample.cores), int(cpus), 1))
@@ -97,10 +104,14 @@ class Climber:
         rate = sample.rate
         if before is not None:
             direction = 1 if self.workers > before[0] else -1
-            if rate < before[1] * (_GAIN if direction > 0 else _LOSS):
+            # If the rest still have time to spare, a slightly lower rate is the machine's noise.
+            loss = _NOISE if sample.cores < 0.7 and self._explained(sample) < 0.7 else _LOSS
+            if rate < before[1] * (_GAIN if direction > 0 else loss):
                 self._failed.add(direction)
                 if direction > 0:
                     self._step = 2.0
+                elif rate < 0.7 * before[1]:  # All were needed, so the work itself is this slow.
+                    self._quickest = latency
                 self.workers = min(before[0], most)
                 return self.workers
             if direction > 0:
@@ -117,6 +128,10 @@ class Climber:
             self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
         return self.workers
 
+    def _explained(self, sample: Sample) -> float:
+        """Return the share of the puller's time here that so few workers would need at best."""
+        return self._quickest * sample.items / self.workers / max(sample.attended, 1e-9)
+
     def _worth_trying(self, sample: Sample, cpus: float, most: int) -> int | None:
         workers, cores = self.workers, sample.cores
         if sample.waited < 0.03 * sample.seconds:
@@ -124,9 +139,9 @@ class Climber:
         can_shrink = self._shares_gil and workers > 1 and -1 not in self._failed
         if can_shrink and 0.7 < cores < 1.15:  # It looks bound by the GIL.
             return workers // 2
-        is_busy = sample.busy / workers > 0.4 * sample.waited
-        if 1 not in self._failed and is_busy and cores < 0.85 * cpus and workers < most:
-            factor = min(self._step, cpus / max(cores, 1e-9))
+        explained = self._explained(sample)
+        if 1 not in self._failed and explained > 0.6 and cores < 0.85 * cpus and workers < most:
+            factor = min(self._step if explained > 0.85 else 2, cpus / max(cores, 1e-9))
             return min(max(int(workers * factor), workers + 1), most)
-        is_crowded = sample.busy / sample.items > 1.5 * self._quickest or not is_busy
-        return workers // 2 if can_shrink and is_crowded and cores < workers / 2 else None
+        needed = max(self._quickest * sample.rate, cores)
+        return workers // 2 if can_shrink and explained < 0.7 and needed < 0.52 * workers else None

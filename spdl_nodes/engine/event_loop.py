@@ -8,10 +8,12 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from spdl_nodes.engine import tracing
 from spdl_nodes.engine.epoch import Scope
 from spdl_nodes.engine.gate import Gate
 from spdl_nodes.engine.pool import Job, Pool, Worker
 from spdl_nodes.engine.run import Run
+from spdl_nodes.engine.work import placed
 
 
 class _LoopWorker(Worker):
@@ -86,7 +88,9 @@ class AsyncBackend:
             job.on_cancel = partial(self.abandon, job)
             try:
                 if not job.cancelled:
-                    job.finish(await job.task.run_async(job.keys[0]))  # type: ignore[attr-defined]
+                    outcome = await job.task.run_async(job.keys[0])  # type: ignore[attr-defined]
+                    job.finish(outcome if tracing.spans is None else placed(outcome))
+                    del outcome
             except BaseException as error:
                 job.finish(error)
             job.on_cancel = None

@@ -21,7 +21,7 @@ from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.limits import own_cpus
 from spdl_nodes.engine.options import check_backend
 from spdl_nodes.engine.pool import Inbox, Job, Pool, Worker, worker_class
-from spdl_nodes.engine.work import Outcome, measured
+from spdl_nodes.engine.work import Outcome, measured, placed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -126,7 +126,7 @@ def _run_if_known(token: str, keys: bytes, seconds: float, nonce: str) -> bytes:
         return _LACKS_TASK
     try:
         outcome = measured(task, pickling.loads_from_parent(keys), seconds)
-        return pickling.dumps(outcome, for_parent=True)
+        return pickling.dumps(placed(outcome), for_parent=True)
     except BaseException as error:
         return pickling.dumps(error, for_parent=True)
 

@@ -1,12 +1,14 @@
 """The running counts behind `Stats`. They move once a chunk, and each has one writer at a time."""
 
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from time import perf_counter
+from typing import Any
 
 from spdl_nodes.engine import histogram
+from spdl_nodes.engine.chunk import Tap
 from spdl_nodes.engine.stats import StageStats
 
 _COUNTED_AT_ONCE = 2048
@@ -50,32 +52,30 @@ class Consumer:
     def __init__(self) -> None:
         self.items = 0
         self.startup = self.waited = self.away = 0.0
-        #: When the present call began, if there is one, and on which thread.
+        #: When the present call began, if there is one.
         self.since: float | None = None
-        self.thread = 0
         #: When the last call of the present loop ended, and how many items it gave.
         self.left: float | None = None
         self._given = 0
 
-    def enter(self) -> None:
-        self.thread = threading.get_ident()
-        self.since = now = perf_counter()
-        if (left := self.left) is not None:
-            self.away += now - left
+    def take(self, tap: Tap) -> deque[Any] | None:
+        """Return `tap.refill()`, and time it."""
+        self.since = since = perf_counter()
+        if self.left is not None:
+            self.away += since - self.left
             self.left = None
-
-    def leave(self, items: int) -> None:
-        since, now = self.since, perf_counter()
-        if since is None:
-            return
-        self.since, self._given = None, items
-        if self.items:
-            self.waited += now - since
-        else:
-            self.startup += now - since
-        if items:
-            self.items += items
-            self.left = now
+        try:
+            ready = tap.refill()
+        finally:
+            self.since, now = None, perf_counter()
+            if self.items:
+                self.waited += now - since
+            else:
+                self.startup += now - since
+        if ready:
+            self.left, self._given = now, len(ready)
+            self.items += self._given
+        return ready
 
     def pause(self) -> None:
         if self.left is not None:

@@ -58,6 +58,8 @@ class Job:
 
     #: Cancelled once nobody waits for the result.
     scope: "Scope | None" = None
+    #: For how many jobs its CPU time stands.
+    cpu_weight = 1
 
     def __init__(self, task: Task, keys: Any, seconds: float, finished: Inbox) -> None:
         self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
@@ -123,7 +125,7 @@ class Worker:
 
     def run(self, job: Job) -> Outcome:
         job.started = perf_counter()
-        return run_for(job.scope, job.task, job.keys, job.seconds)
+        return run_for(job.scope, job.task, job.keys, job.seconds, job.cpu_weight)
 
     def interrupt(self) -> None:
         """Stop the running job if that can be done. Called from any thread."""

@@ -3,7 +3,8 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
-from spdl_nodes.engine.work import Outcome, Task, measured
+from spdl_nodes.engine import tracing
+from spdl_nodes.engine.work import Outcome, Task, measured, placed
 
 if TYPE_CHECKING:
     from spdl_nodes.engine.epoch import Scope
@@ -16,9 +17,12 @@ class _Running(threading.local):
 running = _Running()
 
 
-def run_for(scope: "Scope | None", task: Task, keys: Any, seconds: float) -> Outcome:
+def run_for(
+    scope: "Scope | None", task: Task, keys: Any, seconds: float, cpu_weight: int = 1
+) -> Outcome:
     outer, running.scope = running.scope, scope  # A task may pull a graph of its own.
     try:
-        return measured(task, keys, seconds)
+        outcome = measured(task, keys, seconds, None, cpu_weight)
+        return outcome if tracing.spans is None else placed(outcome)
     finally:
         running.scope = outer

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from spdl_nodes.engine import pickling
-from spdl_nodes.engine.work import Outcome, measured
+from spdl_nodes.engine.work import Outcome, measured, placed
 
 P = TypeVar("P")
 
@@ -57,7 +57,7 @@ def run_packed(token: str, task: bytes, keys: bytes, seconds: float, nonce: str 
     """
     try:
         outcome = measured(_unpack(token, task), pickling.loads_from_parent(keys), seconds)
-        return pickling.dumps(outcome, for_parent=True)
+        return pickling.dumps(placed(outcome), for_parent=True)
     except BaseException as error:  # The caller's own way of passing it on would lose its type.
         return pickling.dumps(error, for_parent=True)
 

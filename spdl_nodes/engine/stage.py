@@ -64,6 +64,7 @@ class Stage:
             self._window = Window(
                 task, backend, workers, self._sizer, meter, run.ledger, settings.timeout
             )
+            self._window.samples_cpu = not reads
             if meter._adapts:
                 budget = run.shared.setdefault(Budget, Budget())
                 self._window.adapter = Adapter(kind, workers, budget, backend.resize)
@@ -105,18 +106,21 @@ class Stage:
         else:
             meter.workers = window.workers
             meter._load += seconds / window.workers
-        if tracing.spans is not None and outcome.started:
+        if tracing.spans is not None and outcome.thread:
             where = outcome.process, outcome.thread
             tracing.add(
                 tracing.Span(self.name, meter.backend, outcome.started, seconds, *where, items)
             )
-        for read, spent in zip(self.reads, outcome.reads, strict=False):
+        for read, spent in zip(self.reads, outcome.reads, strict=False) if outcome.reads else ():
             read.workers = meter.workers
             self._add(read, chunk, *spent)
             read._own_load += spent.seconds / max(meter.workers, 1)
             seconds, cpu = max(seconds - spent.seconds, 0.0), max(cpu - spent.cpu, 0.0)
-        self._add(meter, chunk, seconds, cpu, outcome.times)
-        meter._own_load += seconds / max(meter.workers, 1)
+        if self._batch_in is None:
+            meter.add(items, seconds, cpu, outcome.times)
+        else:
+            self._add(meter, chunk, seconds, cpu, outcome.times)
+        meter._own_load += seconds / (meter.workers or 1)
         if outcome.failed and (last := outcome.outputs[outcome.failed[-1]]).item is None:
             say_where_added(last.error, *self.reads)
 

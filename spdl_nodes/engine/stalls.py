@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from spdl_nodes.engine.background import RunningGraph, Steps, checked_seconds
-from spdl_nodes.engine.meter import Meter
+from spdl_nodes.engine.meter import Consumer, Meter
 from spdl_nodes.engine.pool import Job, Worker
 from spdl_nodes.engine.prefetch import Feed
 from spdl_nodes.engine.readers import Read
@@ -43,8 +43,9 @@ class StallWarning:
             if waited < limit:
                 yield limit - waited
                 continue
-            warned, account = since, explain(consumer.thread)
-            if consumer.since == since:
+            warned, thread = since, _thread_in(Consumer.take, "self", consumer)
+            account = None if thread is None else explain(thread)
+            if account and consumer.since == since:
                 _log.warning("next() has waited %.3g s for %s", waited, account)
 
 
@@ -57,7 +58,7 @@ def explain(thread: int, frame: FrameType | None = None) -> str:
         if not _is_ours(each):
             continue
         names = each.f_locals
-        own = names.get("self")
+        own: Any = names.get("self")
         if code is Flight._wait.__code__ and (job := _awaited(own)) is not None:
             return _explain_job(own.window.meter, job)
         if code is Feed._wait.__code__:
@@ -102,18 +103,25 @@ def _explain_job(meter: Meter, job: Job) -> str:
     if hasattr(worker, "probe"):
         account, stacks = worker.probe()
         if account and account.startswith("a worker"):
-            return title + account.removeprefix("a worker")
+            return title + str(account).removeprefix("a worker")
         item = job.task.identify_key(keys[min(worker.progress, len(keys) - 1)])
         return _account(title, item, stacks or "  The process is still starting.")
-    for thread, frame in sys._current_frames().items():
-        for each in _outwards(frame):
-            if each.f_code is Worker.run.__code__ and each.f_locals.get("job") is job:
-                account = explain(thread)
-                if account.startswith("a worker"):
-                    return title + account.removeprefix("a worker")
-                return f"{_account(title, item)} That waits for {account}"
+    if (thread := _thread_in(Worker.run, "job", job)) is not None:
+        account = explain(thread)
+        if account.startswith("a worker"):
+            return title + account.removeprefix("a worker")
+        return f"{_account(title, item)} That waits for {account}"
     where = "has not been started" if job.started is None else "runs where its stack cannot be read"
     return f"{_account(title, item)} The task {where}."
+
+
+def _thread_in(function: Any, parameter: str, value: object) -> int | None:
+    """Return the thread that is in a call of `function` with that argument."""
+    for thread, innermost in sys._current_frames().items():
+        for frame in _outwards(innermost):
+            if frame.f_code is function.__code__ and frame.f_locals.get(parameter) is value:
+                return thread
+    return None
 
 
 def _item(inner: list[FrameType], task: Any, keys: Any) -> str:
@@ -121,10 +129,10 @@ def _item(inner: list[FrameType], task: Any, keys: Any) -> str:
     for frame in inner:
         if frame.f_code is Read.__call__.__code__:
             return f"reading index {frame.f_locals['index']} of {frame.f_locals['self'].name}"
-    for frame in inner:
+    for depth, frame in enumerate(inner):
         if frame.f_code is Work.__call__.__code__ and "item" in (names := frame.f_locals):
             work, key = names["self"], names["key"]
-            if any(each.f_code is Work.prepare.__code__ for each in takewhile(frame.__ne__, inner)):
+            if any(each.f_code is Work.prepare.__code__ for each in inner[:depth]):
                 return f"reading {work.identify_key(key)}"
             fused = "" if work is task else f", in {work.name!r}"
             return f"{work.identify(key, names['item'])}{fused}"

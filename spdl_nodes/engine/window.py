@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from time import perf_counter
 from typing import TypeAlias
 
@@ -19,6 +20,8 @@ from spdl_nodes.engine.work import Failed, Outcome, Task
 Result: TypeAlias = tuple[Chunk, Outcome]
 
 _NARROW, _WIDE = 2, 16
+# The CPU clock takes system calls, so with many workers it is read for one job in seven.
+_MANY, _CPU_SAMPLED = 64, 7
 # A chunk whose items turn out slow hands back the rest, to be spread over all workers.
 _OVERRUN_SECONDS = 0.05
 
@@ -52,14 +55,18 @@ class Window:
     #: It changes `workers`, and `widest`: the most chunks held for each.
     adapter: Adapter | None = None
     widest: int = _WIDE
+    #: The CPU time of each job is not needed, since no stage upstream has a part in it.
+    samples_cpu: bool = False
 
     def run(self, chunks: Iterator[Chunk], scope: Scope, ordered: bool = True) -> Iterator[Result]:
         flight = Flight(self, self._pieces(chunks), ordered)
         scope.wakers.add(flight.cancel)
+        next_result = flight.next_result
         if self.adapter is not None:
             self.adapter.resume()
+            next_result = partial(flight.next_result_timed, self.adapter)
         try:
-            while (result := flight.next_result(scope)) is not None:
+            while (result := next_result(scope)) is not None:
                 piece, outcome = result
                 count = len(outcome.outputs)
                 if count == len(piece):
@@ -107,6 +114,7 @@ class Flight:
     #: The jobs' own scope, since a flight may be dropped while its epoch goes on.
     jobs_scope: Scope = field(default_factory=Scope)
     held: int = 0
+    pulled: int = 0
     running: set[Job] = field(default_factory=set)
     #: In order of delivery: of submission if `ordered`, else of completion.
     line: deque[Job] = field(default_factory=deque)
@@ -134,6 +142,13 @@ class Flight:
                 raise self.upstream_error
             else:
                 return None
+
+    def next_result_timed(self, adapter: Adapter, scope: Scope) -> Result | None:
+        meter = self.window.meter
+        started = perf_counter() - meter._pulling
+        result = self.next_result(scope)
+        adapter.step.attended += perf_counter() - meter._pulling - started
+        return result
 
     def cancel(self) -> None:
         for job in self.running.copy():
@@ -171,6 +186,9 @@ class Flight:
         keys = chunk.items[span.start : span.stop]
         job = _Piece(self.window.task, keys, _OVERRUN_SECONDS, self.finished)
         job.chunk, job.span, job.scope, job.submitted = chunk, span, self.jobs_scope, now
+        if self.window.workers >= _MANY and self.window.samples_cpu:
+            self.pulled += 1
+            job.cpu_weight = 0 if self.pulled % _CPU_SAMPLED else _CPU_SAMPLED
         self.held += 1
         self.running.add(job)
         if self.ordered:
@@ -220,7 +238,7 @@ class Flight:
         self.waited += seconds
         window.ledger.seconds += seconds
         if window.adapter is not None:
-            window.adapter.waited(seconds)
+            window.adapter.step.waited += seconds
         if tracing.spans is not None:
             tracing.record(f"wait for {window.meter.name}", "wait", started, seconds, 0)
 
@@ -230,8 +248,8 @@ class Flight:
             waited = min(waited, getattr(job.result, "seconds", 0.0))
         meter._held += waited
         if not waited:
-            done = self.held - len(self.running)
-            meter._fullness += done / max(self.held, _NARROW * self.window.workers)
+            held, room = self.held, _NARROW * self.window.workers
+            meter._fullness += (held - len(self.running)) / (held if held > room else room)
         meter._looks += 1
 
     def _abandon(self, job: Job) -> None:

@@ -9,7 +9,7 @@ import random
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from threading import get_native_id
 from time import perf_counter, thread_time
@@ -59,7 +59,7 @@ class Outcome:
     times: Sequence[float] = ()
     #: The read's part of `seconds`; or, nearest first, those of the stages fused into it.
     reads: Sequence[Spent] = ()
-    #: `measured` fills these in.
+    #: `measured` and `placed` fill these in.
     cpu: float = 0.0
     started: float = 0.0
     process: int = 0
@@ -76,11 +76,18 @@ class Task(Protocol):
         """Describe an item that may never have been read."""
 
 
-def measured(task: Task, keys: Any, seconds: float, progress: Any = None) -> Outcome:
-    """Run `task`, and note when, where and for how long on a CPU."""
-    cpu, started = thread_time(), perf_counter()
+def measured(
+    task: Task, keys: Any, seconds: float, progress: Any = None, cpu_weight: int = 1
+) -> Outcome:
+    """Run `task`, and note when, and for how long on a CPU."""
+    cpu, started = cpu_weight and thread_time(), perf_counter()
     outcome = task(keys, seconds, progress)
-    outcome.cpu, outcome.started = thread_time() - cpu, started
+    outcome.cpu, outcome.started = cpu_weight and cpu_weight * (thread_time() - cpu), started
+    return outcome
+
+
+def placed(outcome: Outcome) -> Outcome:
+    """Note where it ran. That takes system calls, so our own threads do it only for a trace."""
     outcome.process, outcome.thread = os.getpid(), get_native_id()
     return outcome
 
@@ -126,6 +133,7 @@ class Work:
         failures: list[int] = []
         function, prepares = self.function, self.read is not None or self.takes_seeds
         plain = self.kind == "map" and self.key is None and not (self.passes_rng or self.hooks)
+        apply = self._apply if self.hooks is None else self._apply_hooked
         times: list[float] | None = [] if len(keys) <= _TIMED_SINGLY else None
         read_times: list[float] | None = None if self.read is None else []
         seed, read_cpu = 0, 0.0 if read_times is None else thread_time()
@@ -148,7 +156,7 @@ class Work:
                     read_times.append(-last + (last := perf_counter()))
             try:
                 # The first call also shows whether the function is async in disguise.
-                outputs.append(function(item) if plain and outputs else self._apply(item, seed))
+                outputs.append(function(item) if plain and outputs else apply(item, seed))
             except Exception as error:
                 failures.append(len(outputs))
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
@@ -160,7 +168,7 @@ class Work:
                 last = perf_counter()
             if last > deadline:
                 break
-        spent = perf_counter() - started
+        spent = (perf_counter() if failures else last) - started
         reads = self.reads(read_times, read_cpu / max(read_times[0], 1e-9)) if read_times else ()
         return Outcome(outputs, spent, tuple(failures), times or (), reads)
 
@@ -173,7 +181,7 @@ class Work:
         started = perf_counter()
         item, seed = self.prepare(key)
         try:
-            with self._hooked(item):
+            with _UNHOOKED if self.hooks is None else self.hooks.around(item):
                 value = self.function(*self._arguments(item, seed))
                 if not hasattr(value, "__aiter__"):
                     value = await value
@@ -183,7 +191,6 @@ class Work:
         except Exception as error:
             outcome = Outcome([Failed(escaped_stop(error), self.identify(key, item))], failed=[0])
         outcome.seconds, outcome.started = perf_counter() - started, started
-        outcome.process, outcome.thread = os.getpid(), get_native_id()
         return outcome
 
     def prepare(self, key: Any) -> tuple[Any, int]:
@@ -207,16 +214,12 @@ class Work:
             return self.read.work.identify_key(key)
         return f"index {key} of the source" if isinstance(self.read, Read) else describe(key)
 
-    def _hooked(self, item: Any) -> AbstractContextManager[None]:
-        return _UNHOOKED if self.hooks is None else self.hooks.around(item)
+    def _apply_hooked(self, item: Any, seed: int) -> Any:
+        assert self.hooks is not None
+        with self.hooks.around(item):
+            return self._apply(item, seed)
 
     def _apply(self, item: Any, seed: int) -> Any:
-        if self.hooks is None:
-            return self._call(item, seed)
-        with self.hooks.around(item):
-            return self._call(item, seed)
-
-    def _call(self, item: Any, seed: int) -> Any:
         value = self.function(*self._arguments(item, seed))
         if isinstance(value, CoroutineType):
             value.close()

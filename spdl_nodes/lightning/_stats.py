@@ -41,7 +41,7 @@ class StatsLogger(pl.Callback):
             self._log(trainer)
 
     def _log(self, trainer: pl.Trainer) -> None:
-        self._batches, metrics = 0, {}
+        self._batches, metrics = 0, dict[str, float]()
         for prefix, graph in _graphs(trainer.train_dataloader, self._prefix):
             stats = graph.stats()
             recent, self._earlier[prefix] = stats.since(self._earlier.get(prefix, Stats(()))), stats

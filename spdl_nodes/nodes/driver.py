@@ -133,12 +133,7 @@ class Driver:
         self._pulled = True
         try:
             tap = self._tap or self._open()
-            consumer, ready = self._run.consumer, None
-            consumer.enter()
-            try:
-                ready = tap.refill() if tap else None
-            finally:
-                consumer.leave(len(ready) if ready else 0)
+            ready = self._run.consumer.take(tap) if tap else None
             if ready is None and self._rolls():
                 self.next_epoch_if_pulled()
                 return self.fetch()
