@@ -130,7 +130,10 @@ def find_table(readings: dict[str, list[Row]], may_skip: bool) -> Table:
     ]
     good = [table for table in wide if table.fit > 0.5 and table.header.reach > 1]
     if not any(table.fit == 1 for table in good):
-        titled = [table for table in lower if table.has_title and (table.follows_gap or not good)]
+        # Where most rows fit the first one, those above a wider row are data, not a title.
+        taken = {table.delimiter for table in good}
+        others = [t for t in lower if t.delimiter not in taken and (t.follows_gap or not good)]
+        titled = [table for table in others if table.has_title]
         if titled:
             first = min(table.header.start.line for table in titled)
             return _best([table for table in titled if table.header.start.line == first])

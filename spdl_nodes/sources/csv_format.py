@@ -97,7 +97,8 @@ class CsvFormat(TextFormat):
         return head.grammar(Kind.CSV, skips_blank=True, skips_spaces=skips_spaces, **rules)
 
     def _sample(self, head: Head, start: Place, delimiter: str) -> list[Row]:
-        grammar, rows, size = self._grammar(head, delimiter, skips_spaces=True), [], 0
+        grammar, size = self._grammar(head, delimiter, skips_spaces=True), 0
+        rows: list[Row] = []
         for record in head.sample(start, grammar, _SAMPLED_ROWS, _LEAST_ROWS):
             if size > _SAMPLED_CHARS and len(rows) >= _LEAST_ROWS:
                 break

@@ -53,7 +53,10 @@ class TextFormat(FileFormat):
 
     @abstractmethod
     def prelude(self, head: Head) -> Prelude:
-        """Look at a file's start. The result may depend on no option outside `arguments()`."""
+        """Look at a file's start. The result may depend on no option outside `arguments()`.
+
+        Indexes store it, so raise `index_version` whenever its rules change.
+        """
 
     @abstractmethod
     def parser(self, prelude: Prelude, name: str) -> Parser: ...
@@ -187,7 +190,8 @@ class TextLayout(RunLayout):
     def locate_run(self, numbers: list[int]) -> tuple[Spans, Callable[[list[bytes]], list[Any]]]:
         offsets, firsts = self._offsets, self._firsts
         spans: list[list[int]] = []
-        blocks, wanted = [], []
+        wanted: list[list[int]] = []
+        blocks = []
         if self._skipped:
             numbers = self._stored_numbers(numbers)
         block, done, total = -2, 0, len(numbers)

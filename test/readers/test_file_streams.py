@@ -15,7 +15,7 @@ from servers import QUICK, Fault, serve
 from shard_files import ids, sample, write_shards
 
 import spdl_nodes as sn
-from spdl_nodes.sources import file_feed
+from spdl_nodes.sources import file_feed, webdataset_format
 
 
 def remote(server, pattern, **options):
@@ -56,7 +56,7 @@ def test_a_small_read_ahead_changes_nothing(tmp_path, monkeypatch):
 
 def test_a_stream_reads_only_so_far_ahead(tmp_path, monkeypatch):
     monkeypatch.setattr(file_feed, "_SHARED_BYTES", 100_000)
-    read, records = [], sn.sources.webdataset_format.WebDatasetFormat.records
+    read, records = [], webdataset_format.WebDatasetFormat.records
     monkeypatch.setattr(
         "spdl_nodes.sources.webdataset_format.WebDatasetFormat.records",
         lambda *arguments: (read.append(each) or each for each in records(*arguments)),
