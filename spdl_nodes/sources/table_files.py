@@ -13,7 +13,7 @@ from spdl_nodes.io._compression import detect_compression
 from spdl_nodes.sources.file_set import FileSet, head_of
 from spdl_nodes.storage import Location, Paths, RemoteFile, Storage, expand, is_url, redact
 from spdl_nodes.storage.listing import address_of
-from spdl_nodes.storage.urls import split_query
+from spdl_nodes.storage.urls import is_web, split_query
 
 _MARKERS = re.compile(
     r"/(_SUCCESS|_(common_)?metadata|_(committed|started)_\w+|[^/]*\.crc|[^/]*_\$folder\$)\Z"
@@ -85,7 +85,8 @@ class TableFiles(FileSet):
         """For each name in the folders below what was given, its value for each file."""
         roots = zip(*(each.root.split("/")[:-1] for each in self._given), strict=False)
         depth = sum(1 for _ in takewhile(lambda parts: len(set(parts)) == 1, roots))
-        folders = [location.name.split("/")[depth:-1] for location in self.locations]
+        names = (unquote(each.name) if is_web(each.name) else each.name for each in self.locations)
+        folders = [name.split("/")[depth:-1] for name in names]
         found = [dict(part.split("=", 1) for part in each if "=" in part[1:]) for each in folders]
         for location, values in zip(self.locations, found, strict=True):
             if values.keys() != found[0].keys():

@@ -29,6 +29,13 @@ def read_fully(source: Any, size: int) -> bytes:
     return b"".join(pieces)
 
 
+def _conformer(files: TableFiles, choice: Choice, schemas: dict[str, Schema]) -> Conformer:
+    conformer = Conformer(choice, schemas, files.partitions)
+    if len(files) > 1:
+        conformer.widen_dictionaries()
+    return conformer
+
+
 class Described(NamedTuple):
     """One file, by its metadata."""
 
@@ -81,7 +88,7 @@ class FileGroups(RowGroups):
             survey.contents.append(found.content)
         if not schemas:
             raise unreadable(self.reader, [error for _, error in survey.damage])
-        self.conformer = Conformer(self.choice, schemas, self.files.partitions)
+        self.conformer = _conformer(self.files, self.choice, schemas)
         self.versions = versions
         return survey
 
@@ -133,7 +140,7 @@ class StreamedTable(SliceFormat):
                 if not self._skips_damage:
                     raise errors[0] from None
             else:
-                return Conformer(self.choice, {location.name: schema}, self.files.partitions)
+                return _conformer(self.files, self.choice, {location.name: schema})
         raise unreadable(self.reader, errors)
 
     def records(self, file: OpenedFile, resume: Any) -> Iterator[Record]:

@@ -19,10 +19,14 @@ class Choice:
     """`columns=`, `filters=` and `schema=`, checked."""
 
     def __init__(self, columns: Iterable[str] | None, filters: Any, schema: Any) -> None:
-        self.columns = [columns] if isinstance(columns, str) else columns and list(columns)
+        self.columns = None if columns is None else _listed(columns)
         if self.columns is not None:
             names = list(self.columns)
-            if not names or len(set(names)) < len(names) or {*map(type, names)} != {str}:
+            if (
+                not names
+                or len(set(names)) < len(names)
+                or not all(isinstance(n, str) for n in names)
+            ):
                 raise ValueError(
                     f"columns must name some columns, once each, got {describe(names)}"
                 )
@@ -39,6 +43,12 @@ class Choice:
         """Return at least those of `names` that the filter looks at. pyarrow does not tell."""
         text = "" if self.filter is None else str(self.filter)
         return [name for name in names if text and (name in text or "FieldPath" in text)]
+
+
+def _listed(columns: Iterable[str]) -> list[str]:
+    if isinstance(columns, set | frozenset):  # Its order differs from one process to the next.
+        return sorted(columns)
+    return [columns] if isinstance(columns, str) else list(columns)
 
 
 def checked_schema(schema: Any) -> Schema | None:
@@ -126,8 +136,8 @@ class Conformer:
         )
 
     def _wider(self, field: Any, other: Any, name: str) -> Any:
-        if field.equals(other):
-            return field
+        if field.type == other.type:
+            return field.with_nullable(field.nullable or other.nullable)
         pair = [pa.schema([each.with_type(_decoded(each.type))]) for each in (field, other)]
         try:
             wider = pa.unify_schemas(pair, promote_options="permissive").field(0)
@@ -143,6 +153,13 @@ class Conformer:
                 f"{name}; {_FIX}"
             )
         return wider
+
+    def widen_dictionaries(self) -> None:
+        """A batch across files has all their categories, too many for pandas' 8-bit codes."""
+        for place, field in enumerate(() if self._choice.schema else self.schema):
+            if pa.types.is_dictionary(kind := field.type) and kind.index_type.bit_width < 32:
+                wider = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+                self.schema = self.schema.set(place, field.with_type(wider))
 
     def to_read(self, found: Schema) -> list[str]:
         stored = set(found.names)

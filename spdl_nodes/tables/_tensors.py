@@ -21,7 +21,7 @@ class _Output:
 
     def __init__(self, columns: Columns, dtype: torch.dtype | str | None, fill: Any) -> None:
         self._columns, self._is_one = _arrays.names_of(columns), isinstance(columns, str)
-        self._dtype = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
+        self._dtype: Any = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
         if not isinstance(self._dtype, torch.dtype | None):
             raise TypeError(f"dtype must be a torch.dtype, got {describe(dtype)}")
         self._fill = fill

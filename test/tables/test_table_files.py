@@ -74,6 +74,22 @@ def test_hive_folders(tmp_path, indexed):
         sn.read_parquet(root)
 
 
+def test_a_hive_folder_on_a_server(parquet_folder):
+    data = (parquet_folder / "part-1.parquet").read_bytes()
+    with servers.serve(
+        {"t/k=1/a.parquet": data, "t/k=2/a.parquet": data, "t/_SUCCESS": b""}
+    ) as server:
+        found = list(sn.read_parquet(f"{server.url}/t/", np.array(["k", "id"])))
+    assert found == [{"k": 1, "id": 23}, {"k": 2, "id": 23}]
+
+
+def test_each_file_may_have_its_own_categories(tmp_path):
+    names = [str(number) for number in range(200)]
+    codes = pa.dictionary(pa.int8(), pa.string())
+    written(tmp_path, a={"c": pa.array(names[:100], codes)}, b={"c": pa.array(names[100:], codes)})
+    assert next(sn.read_parquet(tmp_path, batch_size=200))["c"].to_pylist() == names
+
+
 def test_schemas_are_widened(tmp_path):
     first = {"n": pa.array([1], pa.int32()), "s": [None], "c": pa.array(["x"]).dictionary_encode()}
     folder = written(tmp_path, a=first, b={"c": ["y"], "s": ["b"], "n": [2**40]})
