@@ -76,7 +76,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.tuner", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="GRAPH", help=f"of {', '.join(CASES)}")
     parser.add_argument("--seconds", type=float, default=0.7, help="for each trial")
-    parser.add_argument("--trials", type=int, default=7, help="for each graph, at most")
+    parser.add_argument("--trials", type=int, default=9, help="for each graph, at most")
     parser.add_argument("--verbose", action="store_true", help="show the tuner's output")
     arguments = parser.parse_args(argv)
     if unknown := set(arguments.names) - CASES.keys():

@@ -44,7 +44,7 @@ def add_commands(commands: Any) -> None:
     add = command("tune", "find the settings, and with an agent the code, that make a graph fast")
     add("--step", help=_STEP)
     add("--seconds", **seconds, help="that each trial is timed for (default: 2)")
-    add("--trials", **count, type=_above(1, int), help="to run at most (default: 60)")
+    add("--trials", **count, type=_above(2, int), help="to run at most (default: 60)")
     add("--timeout", **seconds, help="after which any trial is stopped (default: 600)")
     add("--check", **count, type=_above(0, int), help="items to compare (default: by time)")
     add("--compare", choices=("values", "shapes"), help="what must not change (default: values)")

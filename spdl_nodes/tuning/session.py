@@ -111,7 +111,7 @@ class _Session:
             search.climb(survey)
         except _Spent:
             _say(
-                f"All {self._options.trials} trials are spent; a higher --trials goes on from here."
+                f"Stopped at --trials {self._options.trials}, with a candidate undecided. Raise it."
             )
         self._left += 1  # The last one was saved for this.
         with suppress(_Spent):
@@ -217,7 +217,7 @@ class _Session:
         (folder / "settings.json").write_text(json.dumps(stored, indent=2) + "\n")
         (patch := folder / "changes.patch").unlink(missing_ok=True)
         if best == Candidate():
-            _say(f"\nNothing measured faster. Keep the graph as it is, at {before:,.1f}/s.")
+            _say(f"\nNothing was shown to be faster than the graph as it is, at {before:,.1f}/s.")
         else:
             _say(
                 f"\n{before:,.1f}/s -> {after:,.1f}/s, {after / before:.2f} times as fast. Trials "
