@@ -119,7 +119,7 @@ REFUSED = {
     "all words long": ("a,b\nx,y,z\nu,v,w\n", "line 2 has 3 fields"),
     "one empty too many": ("a,b\n1,2\n3,4,\n", "line 3 has 3 fields"),
     "wider later": ("a,b\n1,2\nx,y,z\n5,6,7\n8,9,0\n", "line 3 has 3 fields"),
-    "second table": ("a,b\n1,2\n3,4\n5,6\n\nx,y,z\n7,8,9\n", "line 6 has 3 fields"),
+    "second table": ("a,b\n1,2\n3,4\n5,6\n\nx,y,z\n7,8,9\n", "line 1", "on line 6"),
     "sentences": ("text\nhello, world\nfoo, bar\n", "line 2 has 2 fields", "read_lines"),
     "decimal commas": ("price\n1,5\n2,5\n", "line 2 has 2 fields"),
     "lists or title": ("tags\na;b\nc;d\n", "line 1, 'tags', may be the header", "skip_lines=1"),
