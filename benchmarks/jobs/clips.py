@@ -80,7 +80,9 @@ class Clips:
 def in_dataloader(clips, workers):
     from torch.utils.data import DataLoader
 
-    loader = DataLoader(peers.Mapped(clips), BATCH, count(), num_workers=workers, in_order=False)
+    loader = DataLoader(
+        peers.Mapped(clips), BATCH, sampler=count(), num_workers=workers, in_order=False
+    )
     return epochs_of(ITEMS // BATCH, loader)
 
 

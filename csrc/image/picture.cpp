@@ -1,6 +1,7 @@
 #include "picture.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "simd.h"
 
@@ -33,6 +34,23 @@ void double_row(const Sample* in, int count, Sample* out) {
   for (int x = 0; x < count; ++x) out[2 * x] = out[2 * x + 1] = in[x];
 }
 
+// The chroma of luma row `y`, by FFmpeg's bicubic filter: Keys' with a = -0.6.
+template <typename Sample>
+void blend_rows(View plane, int y, int first, int count, int bits, Sample* out) {
+  const auto row = [&](int steps) {
+    const int index = y / 2 + (y % 2 ? steps : -steps);
+    return samples<Sample>(plane, std::clamp(index, 0, plane.height - 1)) + first;
+  };
+  const Sample *behind = row(-1), *own = row(0), *next = row(1), *beyond = row(2);
+  const int top = (1 << bits) - 1;
+  SPDL_NODES_INDEPENDENT
+  for (int x = 0; x < count; ++x) {
+    const int sum = 279 * own[x] + 77 * next[x] - 27 * behind[x] - 9 * beyond[x];
+    out[x] = Sample(std::min(std::max((sum + 160) / 320, 0), top));
+  }
+}
+
+// As in FFmpeg, a chroma sample covers its cell, but above 8 bits its rows are interpolated.
 template <typename Sample>
 void convert_samples(const Picture& picture, Rect rect, View out, Scratch& scratch) {
   const YuvToRgb k = yuv_to_rgb(picture.matrix, picture.full_range, picture.bits);
@@ -40,11 +58,18 @@ void convert_samples(const Picture& picture, Rect rect, View out, Scratch& scrat
   const int first = rect.x / cell.width;
   const int count = ceil_div(rect.x + rect.width, cell.width) - first;
   Sample* doubled = scratch.take<Sample>(4 * size_t(count));
+  Sample* blended = scratch.take<Sample>(2 * size_t(count));
+  const bool blends = picture.bits > 8 && cell.height == 2;
   vectorised([=, &picture] {
     const Sample* chroma[2] = {};
     for (int y = rect.y; y < rect.y + rect.height; ++y) {
-      for (int c = 0; c < 2 && (y == rect.y || y % cell.height == 0); ++c) {
-        chroma[c] = samples<Sample>(picture.planes[1 + c], y / cell.height) + first;
+      for (int c = 0; c < 2 && (blends || y == rect.y || y % cell.height == 0); ++c) {
+        const View plane = picture.planes[1 + c];
+        chroma[c] = samples<Sample>(plane, y / cell.height) + first;
+        if (blends) {
+          blend_rows(plane, y, first, count, picture.bits, blended + count * c);
+          chroma[c] = blended + count * c;
+        }
         if (cell.width == 1) continue;
         double_row(chroma[c], count, doubled + 2 * count * c);
         chroma[c] = doubled + 2 * count * c + rect.x % 2;
@@ -74,6 +99,39 @@ class PictureSource final : public Source {
   const Picture& picture_;
 };
 
+// The frames of a clip share their taps, which cost a third of a small frame's time to make.
+struct KeptTaps {
+  std::optional<std::tuple<Axis, Filter, int, int>> arguments;
+  Taps taps;
+  Scratch memory;
+};
+
+class PlaneSource final : public Source {
+ public:
+  // It has one resize, and so needs a place for each of two axes.
+  PlaneSource(View plane, KeptTaps (&kept)[2]) : plane_(plane), kept_(kept) {}
+
+  View read(Rect rect, Scratch&) override { return plane_.crop(rect); }
+
+  Taps taps(const Axis& axis, Filter filter, int first, int count, Scratch& scratch) override {
+    KeptTaps& kept = *kept_++;
+    if (const std::tuple arguments(axis, filter, first, count); kept.arguments != arguments) {
+      kept.arguments.reset();
+      kept.memory.recycle();
+      kept.taps = make_taps(axis, filter, first, count, kept.memory);
+      kept.arguments = arguments;
+    }
+    Taps copy = kept.taps;
+    copy.windows = scratch.take<Window>(count);
+    std::copy_n(kept.taps.windows, count, copy.windows);
+    return copy;
+  }
+
+ private:
+  View plane_;
+  KeptTaps* kept_;
+};
+
 void render_converted(const Plan& plan, const Picture& picture, int channels, Table table,
                       void* out, Scratch& scratch) {
   PictureSource source(picture);
@@ -97,7 +155,8 @@ void render_picture(const Plan& plan, const Picture& picture, int channels, Tabl
   const Plan chroma = luma.with_reduced_source(picture.chroma_cell);
   Picture resized = picture;
   for (int index = 0; index < 3; ++index) {
-    PixelSource source(picture.planes[index]);
+    thread_local KeptTaps kept[2][2];
+    PlaneSource source(picture.planes[index], kept[index > 0]);
     resized.planes[index] = scratch.take_image(luma.size(), 1);
     render_items(index ? chroma : luma, source, 1, {nullptr, 1}, Layout::kInterleaved,
                  resized.planes[index].data, scratch);

@@ -220,12 +220,12 @@ class Renderer {
     Request input = {rect, request.mirrored};
     Taps across = {}, down = {};
     if (wide) {
-      across = make_taps(resize.horizontal, resize.filter, rect.x, rect.width, scratch_);
+      across = source_.taps(resize.horizontal, resize.filter, rect.x, rect.width, scratch_);
       if (request.mirrored) std::reverse(across.windows, across.windows + across.count);
       input = {{across.input_first, rect.y, across.input_count, rect.height}};
     }
     if (tall) {
-      down = make_taps(resize.vertical, resize.filter, rect.y, rect.height, scratch_);
+      down = source_.taps(resize.vertical, resize.filter, rect.y, rect.height, scratch_);
       input.rect.y = down.input_first;
       input.rect.height = down.input_count;
     }

@@ -11,6 +11,10 @@ class Source {
  public:
   // Called once for each render. The result is only read, and may have any number of channels.
   virtual View read(Rect rect, Scratch& scratch) = 0;
+  // For a resize of what it gives. The windows are the caller's to change.
+  virtual Taps taps(const Axis& axis, Filter filter, int first, int count, Scratch& scratch) {
+    return make_taps(axis, filter, first, count, scratch);
+  }
 
  protected:
   ~Source() = default;

@@ -19,6 +19,8 @@ struct Filter {
   Interpolation interpolation = Interpolation::kBilinear;
   bool antialias = true;
   Arithmetic arithmetic = Arithmetic::kPillow;
+
+  bool operator==(const Filter&) const = default;
 };
 
 struct Axis {
@@ -28,6 +30,7 @@ struct Axis {
   int reduction = 1;
   int offset = 0;
 
+  bool operator==(const Axis&) const = default;
   bool is_identity() const { return in_size == out_size && reduction == 1; }
   int cell(int x) const { return reduction == 1 ? x : (x + offset) / reduction; }
 };

@@ -10,7 +10,7 @@ from spdl_nodes.io import FormatError
 from spdl_nodes.media._audio_convert import Samples
 from spdl_nodes.media._audio_headers import Header
 from spdl_nodes.media._audio_recording import Recording, joined
-from spdl_nodes.media._demux import open_demuxer
+from spdl_nodes.media._demuxers import open_demuxer
 from spdl_nodes.media._source import Source
 
 #: A decoder that starts less than this many seconds in might as well start at 0.

@@ -46,12 +46,12 @@ class _Clip(SampleOperation):
 
     @classmethod
     def fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
-        clip, *rest = operations or [None]
+        clip = operations[0] if operations else None
         if not isinstance(clip, _Clip):
             raise TypeError(
                 f"{cls.__name__} reads the stored video, so it must be first in its list"
             )
-        return _ClipDecoder(_image_decoder(rest), clip)
+        return _ClipDecoder(_image_decoder(operations[1:]), clip)
 
 
 @dataclass(frozen=True)

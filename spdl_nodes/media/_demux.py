@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from spdl_nodes.media._cut_off import refuse_cut_off
 from spdl_nodes.media._demuxers import (
     AUDIO_MARGIN,
+    Demuxer,
     NoStream,
     Reader,
     follow,
@@ -21,7 +22,7 @@ from spdl_nodes.media._times import Seconds, exact, first_tick, last_tick, windo
 from spdl_nodes.storage import StorageOptions
 
 if TYPE_CHECKING:
-    from torchcodec.decoders import Demuxer, Packet
+    from torchcodec.decoders import Packet
 
 #: At most this many frames are stored before a frame and shown after it, in any codec.
 MOST_REORDERED = 16

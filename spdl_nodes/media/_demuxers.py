@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.media._nal import Bitstream, Role
@@ -13,7 +13,10 @@ from spdl_nodes.media._source import Source
 from spdl_nodes.media._times import last_tick
 
 if TYPE_CHECKING:
-    from torchcodec.decoders import Demuxer, Packet
+    from torchcodec.decoders import Packet
+
+#: torchcodec's. Its annotations hide the methods of its streams.
+Demuxer: TypeAlias = Any
 
 #: FFmpeg's flags of a packet.
 KEY, CORRUPT, DISCARD = 1, 2, 4
@@ -46,10 +49,10 @@ def open_demuxer(source: Source, kind: str, stream: int | None = None) -> Demuxe
 
 def follow(source: Source, *streams: str | int) -> Demuxer:
     with source.reading():
-        from torchcodec.decoders import Demuxer
+        from torchcodec import decoders
 
         try:
-            return Demuxer(source.handle(), streams=streams)
+            return decoders.Demuxer(source.handle(), streams=streams)
         except ValueError as error:
             raise NoStream(f"{source.name} lacks one of the streams {streams}") from error
 

@@ -101,7 +101,7 @@ class _Mp4Track(Track):
     def __init__(self, source: Source, movie: _Boxes) -> None:
         _require(b"mvex" not in movie and _after_dates(movie[b"mvhd"], ">9i", 36, 48) == _IDENTITY)
         tracks = [(track, track.open(b"mdia")) for track in map(_Boxes, movie.all[b"trak"])]
-        ((track, media),) = (pair for pair in tracks if pair[1][b"hdlr"][8:12] == b"vide")
+        ((track, media),) = (pair for pair in tracks if bytes(pair[1][b"hdlr"][8:12]) == b"vide")
         samples = media.open(b"minf").open(b"stbl")
         (scale,) = _after_dates(media[b"mdhd"], ">i", 12, 20)
         _require(scale > 0 and not any(samples[b"stsz"][4:8]))
@@ -167,9 +167,9 @@ class _Mp4Track(Track):
         boxes = _Boxes(entry[_VISUAL_ENTRY_BYTES:])
         _require(width and height and delay <= 16)
         color: dict[str, Any] = {}
-        if b"colr" in boxes and boxes[b"colr"][:4] in (b"nclx", b"nclc"):
+        if b"colr" in boxes and bytes(boxes[b"colr"][:4]) in (b"nclx", b"nclc"):
             color["color_space"] = _COLOR_SPACES[int.from_bytes(boxes[b"colr"][8:10])]
-            if boxes[b"colr"][:4] == b"nclx":
+            if bytes(boxes[b"colr"][:4]) == b"nclx":
                 color["color_range"] = "pc" if boxes[b"colr"][10] & 0x80 else "tv"
         return VideoCodecParameters(
             codec,

@@ -64,7 +64,7 @@ def probe(src: Any, **options: Unpack[StorageOptions]) -> MediaInfo:
     with source.reading():
         from torchcodec.decoders import get_container_metadata
 
-        container = get_container_metadata(source.handle())
+        container: Any = get_container_metadata(source.handle())
     duration = container.duration_seconds_from_header
     videos = {
         stream.stream_index: _video(stream, duration)

@@ -8,6 +8,7 @@ import pytest
 import torch
 from numbered_videos import HEIGHT, WIDTH, encode, ffmpeg, folder, frames, video
 from torch.nn.functional import interpolate
+from torchcodec import ffmpeg_major_version
 from torchcodec.decoders import VideoDecoder
 
 from spdl_nodes import media
@@ -66,10 +67,17 @@ def test_conversion_is_the_standards_arithmetic(matrix, full_range, bits):
     got = ImagePipeline().decode(Picture(tuple(planes), bits, matrix, full_range, 1, (21, 75)))
     level, (red, blue) = 2 ** (bits - 8), LUMA_WEIGHTS[matrix]
     y = planes[0] / (2**bits - 1) if full_range else (planes[0] / level - 16) / 219
+    rows = [plane.repeat(2, 0).astype(float) for plane in planes[1:]]
+    if bits > 8:
+        # Keys' cubic with a = -0.6, at each luma row's distance from each chroma row.
+        d = np.abs((np.arange(22)[:, None] - 0.5) / 2 - np.arange(-2, 13))
+        far = -0.6 * (d - 1) * (d - 2) ** 2 * (d < 2)
+        weights = np.where(d < 1, 1.4 * d**3 - 2.4 * d**2 + 1, far)
+        padded = np.pad(np.float64(planes[1:]), ((0, 0), (2, 2), (0, 0)), "edge")
+        rows = np.floor(weights @ padded + 0.500001).clip(0, 2**bits - 1)
     u, v = (
-        (plane.repeat(2, 0).repeat(2, 1)[:21, :75] - 128.0 * level)
-        / (2**bits - 1 if full_range else 224 * level)
-        for plane in planes[1:]
+        (each.repeat(2, 1)[:21, :75] - 128 * level) / (2**bits - 1 if full_range else 224 * level)
+        for each in rows
     )
     r, b = y + 2 * (1 - red) * v, y + 2 * (1 - blue) * u
     expected = 255 * np.dstack([r, (y - red * r - blue * b) / (1 - red - blue), b]).clip(0, 1)
@@ -86,6 +94,14 @@ def test_the_matrix_and_the_range_come_from_the_stream():
     }
     for path in encode(recipes, frames(2)):
         assert difference(media.load_video(path).data, VideoDecoder(path)[:]).max() <= 3, path
+
+
+@pytest.mark.skipif(ffmpeg_major_version > 6, reason="only FFmpeg 5's filter has been compared")
+def test_sharp_colours_in_ten_bits_are_torchcodecs():
+    ffmpeg("-f lavfi -i testsrc=64x48 -frames 1 -c:v ffv1 -pix_fmt yuv420p10le sharp.mkv")
+    path = folder() / "sharp.mkv"
+    # It is 7 at these saturated edges. Bilinear chroma rows would make it 25.
+    assert difference(media.load_video(path).data, VideoDecoder(path)[:]).max() <= 8
 
 
 @pytest.mark.parametrize("name", ["b_frames.mp4", "bgr0.mov"])
