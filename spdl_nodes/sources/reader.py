@@ -99,7 +99,7 @@ class IndexedReader(IndexedSource[Any]):
 
     def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
         chunks = self._blocks(epoch, indices)
-        return chunks if self._read else self._in_runs(epoch, chunks)
+        return self._in_runs(epoch, chunks) if self._format.has_small_records else chunks
 
     @timed
     def _in_runs(self, epoch: Epoch, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
