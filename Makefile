@@ -48,6 +48,7 @@ bench:
 	$(RUN) benchmarks.drop_in
 	$(RUN) benchmarks.parsers
 	$(RUN) benchmarks.ranks
+	$(RUN) benchmarks.tuner
 
 fuzz:
 	@$(SETUP)
