@@ -25,6 +25,8 @@ from spdl_nodes.sources.csv_parser import CsvParser
 from spdl_nodes.sources.text_block import BadRecord, TextBlock
 
 _SAMPLED_BLOCKS = 16
+# Some versions of Arrow refuse a line of JSON over 1 MB, whatever the block size.
+_LONGEST_PIECE = 1 << 19
 _MISFITS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 _TYPES = {
     str: pa.string(),
@@ -223,20 +225,21 @@ class _Json(BlockParser):
             raise ValueError("it is no JSON object")
         try:
             return self._parsed(_as_lines(rows))
-        except pa.ArrowInvalid:
+        except UnicodeEncodeError:
+            raise ValueError(
+                "it has half a surrogate pair, which only rows read without batch_size= can hold"
+            ) from None
+        except pa.ArrowException:
             pass
-        # Python writes NaN and Infinity, which Arrow's parser may refuse. It still checks the rest.
-        self._parsed(_as_lines(json.loads(json.dumps(rows), parse_constant=lambda _: 0.5)))
-        return pa.RecordBatch.from_pylist(rows, self.schema)
+        # Arrow's parser may refuse NaN, Infinity and long lines. It still checks the rest.
+        finite = json.loads(json.dumps(rows), parse_constant=lambda _: 0.5)
+        self._parsed(_as_lines([piece for row in finite for piece in _pieces(row)]))
+        return pa.record_batch([_column(rows, field) for field in self.schema], schema=self.schema)
 
     def _parsed(self, data: bytes) -> RecordBatch:
         # Told to ignore the other columns, Arrow would also drop new keys within a struct.
         may_ignore = self._is_given or (self._columns and "struct<" not in str(self.schema.types))
-        table = pa.json.read_json(
-            pa.py_buffer(data),
-            pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pa.json.ParseOptions(self.schema, False, "ignore" if may_ignore else "infer"),
-        )
+        table = _read_json(data, self.schema, "ignore" if may_ignore else "infer")
         table = table.select(self._columns) if self._columns else table
         for field in table.schema if table.schema != self.schema else ():
             if field.name not in self.schema.names:
@@ -244,6 +247,37 @@ class _Json(BlockParser):
             if field.type != (known := self.schema.field(field.name).type):
                 raise ValueError(f"its {field.name!r} is {field.type}, not {known}")
         return as_batch(table)
+
+
+def _read_json(data: bytes, schema: Schema, other_keys: str) -> Any:
+    return pa.json.read_json(
+        pa.py_buffer(data),
+        pa.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pa.json.ParseOptions(schema, False, other_keys),
+    )
+
+
+def _pieces(value: Any) -> list[Any]:
+    """Return short values that together have all the keys and types of `value`."""
+    if len(json.dumps(value)) <= _LONGEST_PIECE:
+        return [value]
+    if isinstance(value, str):
+        return [value[:100]]
+    if isinstance(value, dict):
+        return [{key: piece} for key, member in value.items() for piece in _pieces(member)]
+    if len(value) == 1:
+        return [[piece] for piece in _pieces(value[0])]
+    return _pieces(value[: len(value) // 2]) + _pieces(value[len(value) // 2 :])
+
+
+def _column(rows: list[Any], field: Any) -> Array:
+    """By Arrow's parser where it can, since only that makes times of strings."""
+    values = [row.get(field.name) for row in rows]
+    lines = _as_lines([{field.name: value} for value in values])
+    try:
+        return as_batch(_read_json(lines, pa.schema([field]), "ignore")).column(0)
+    except pa.ArrowException:
+        return pa.array(values, field.type)
 
 
 def _as_lines(rows: list[Any]) -> bytes:
@@ -255,6 +289,8 @@ def _type_of(values: list[Any]) -> Any:
     while values:
         with suppress(*_MISFITS):
             return pa.array(values).type
+        if all(value is None or (type(value) is int and 0 <= value < 2**64) for value in values):
+            return pa.uint64()  # Hashes, which overflow int64.
         values = values[: len(values) // 2]
     return pa.null()
 

@@ -145,3 +145,34 @@ def test_one_schema_for_all_blocks_and_files(tmp_path, small_blocks):
     (tmp_path / "b.csv").write_text("id,y\n3,4\n")
     with pytest.raises(ValueError, match=r"b\.csv has the column 'x'"):
         list(sn.read_csv(f"{tmp_path}/*.csv", batch_size=2))
+
+
+def json_lines(tmp_path, rows):
+    path = tmp_path / "a.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_lines_of_json_over_a_megabyte(tmp_path):
+    short = {"text": "a", "parts": [{"ids": [1]}], "day": "2024-02-29"}
+    long = {**short, "text": "é" * 600_000, "parts": [{"ids": [10**17] * 60_000}]}
+    path = json_lines(tmp_path, [short, long])
+    assert whole(sn.read_jsonl(path, batch_size=2)).to_pylist() == [short, long]
+    schema = {"text": pa.string(), "day": pa.timestamp("s")}
+    rows = whole(sn.read_jsonl(path, batch_size=2, schema=schema)).to_pylist()
+    assert rows[1] == {"text": long["text"], "day": datetime(2024, 2, 29)}
+    long["parts"][0]["ids"][-1] = 1.5
+    schema = {"parts": pa.list_(pa.struct({"ids": pa.list_(pa.int64())}))}
+    with pytest.raises(ValueError, match=r"line 2 does not fit.*1\.5"):
+        list(sn.read_jsonl(json_lines(tmp_path, [short, long]), batch_size=2, schema=schema))
+
+
+def test_unsigned_hashes_in_json(tmp_path):
+    rows = [{"hash": 1}, {"hash": None}, {"hash": 2**64 - 1}]
+    assert whole(sn.read_jsonl(json_lines(tmp_path, rows), batch_size=2)).to_pylist() == rows
+
+
+def test_half_a_surrogate_pair_is_named(tmp_path):
+    path = json_lines(tmp_path, [{"text": "a"}, {"text": "\ud83d"}])
+    with pytest.raises(ValueError, match=r"line 2 .* half a surrogate pair"):
+        list(sn.read_jsonl(path, batch_size=2))
