@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from spdl_nodes.sources.csv_dialect import Row, Table, is_value
 from spdl_nodes.sources.text_block import quoted
 
+_LINE = re.compile(r"[^\r\n]+")
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -18,6 +19,16 @@ def doubts(table: Table, last: Row | None, is_guessed: bool) -> Iterator[str]:
             f"gives {_named(table.body[0])} as a row, though it may be units or names; if so, pass "
             f"names=[...] and skip_lines={table.body[0].end.line - 1}"
         )
+    if joined := next((row for row in table.body if _joins_rows(row, table)), None):
+        yield (
+            f"gives {_named(joined)} and what follows up to the next quote as one row, though each "
+            "line is as wide as the header; pass quote=None if quotes are plain "
+            "text in this file"
+        )
+    for row in table.body if table.header.reach > 1 else ():
+        if [cell.lstrip("\ufeff") for cell in row.cells] == table.header.cells:
+            yield f"gives {_named(row)} as a row, though it repeats the header; .filter() it out"
+            break
     if last and last.reach > 1 and _TOTAL.fullmatch(next(filter(None, last.cells))):
         yield f"gives {_named(last)} as a row, though it may be a total; if so, .filter() it out"
 
@@ -44,6 +55,13 @@ def _about_header(table: Table) -> Iterator[str]:
                 f"took {_named(header)} for the header; pass "
                 f"skip_lines={lower.header.start.line - 1} if it is a title, or {confirm}"
             )
+
+
+def _joins_rows(row: Row, table: Table) -> bool:
+    """Whether two stray quotes may have made one row of several, as in a TSV of sentences."""
+    lines = _LINE.findall(row.text)
+    widths = {line.count(table.delimiter) + 1 for line in lines}
+    return len(lines) > 1 and table.header.width > 1 and widths == {table.header.width}
 
 
 def _has_units(table: Table) -> bool:

@@ -182,12 +182,22 @@ def test_files_without_a_header(tmp_path, caplog):
         ("Report\nprice\n1\n2\n", "pass skip_lines=1 if it is a title"),
         ("a,b\n,kg\nx,1\ny,2\n", "line 2, ',kg', as a row, though it may be units"),
         ("a,b\n" + "x,1\n" * 200 + "Total,200\n", "line 202, 'Total,200', as a row"),
+        ("a,b\nx,y\n\ufeffa,b\nz,w\n", "as a row, though it repeats the header"),
     ],
-    ids=["numbers", "gap", "word above numbers", "units", "total"],
+    ids=["numbers", "gap", "word above numbers", "units", "total", "joined files"],
 )
 def test_a_doubtful_row_is_kept_and_logged(tmp_path, caplog, text, warning):
     assert len(read(sn.read_csv, saved(tmp_path, text))) == len(text.split()) - 1
     assert warning in caplog.text
+
+
+def test_rows_that_stray_quotes_join_are_logged(tmp_path, caplog):
+    assert len(read(sn.read_csv, saved(tmp_path, 'id\ttext\n1\t"Two\nlines"\n', "good"))) == 1
+    assert not caplog.text
+    path = saved(tmp_path, 'id\ttext\n1\t"Hello.\n2\tYes.\n3\tBye."\n')
+    assert len(read(sn.read_csv, path, quote=None)) == 3 and not caplog.text
+    assert len(read(sn.read_csv, path)) == 1
+    assert "gives line 2" in caplog.text and "pass quote=None" in caplog.text
 
 
 def test_bad_rows_are_skipped_one_by_one(tmp_path):
