@@ -88,7 +88,7 @@ class Pad:
 
     def _other(self, name: Any, values: list[Any]) -> Any:
         arrays = [array for value in values if (array := _numbers(value)) is not None]
-        if len(arrays) < len(values):
+        if len(arrays) < len(values) or any(map(_overflows, arrays)):
             return values
         if not any(array.ndim for array in arrays):
             return _tensor(np.array(arrays, _dtype(arrays)))
@@ -135,6 +135,11 @@ def _numbers(value: Any) -> NDArray[Any] | None:
     if type(value) in (list, tuple, float) and array.dtype.kind == "f":
         return array.astype(np.float32)
     return array if array.dtype.kind in "iubf" else None
+
+
+def _overflows(array: NDArray[Any]) -> bool:
+    """An unsigned hash may not fit int64, and would turn negative."""
+    return array.dtype == np.uint64 and bool((array >> np.uint64(63)).any())
 
 
 def _dtype(arrays: list[NDArray[Any]], fill: Any = 0) -> Any:

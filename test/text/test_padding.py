@@ -69,3 +69,8 @@ def test_features_keep_their_type_and_other_axes():
 def test_mistakes_are_explained(items, text):
     with pytest.raises((TypeError, KeyError, ValueError), match=text):
         Pad()(items)
+
+
+def test_a_hash_beyond_int64_keeps_its_value():
+    batch = Pad()([{"tokens": [1], "hash": 2**63}, {"tokens": [2], "hash": 1}])
+    assert batch["hash"] == [2**63, 1]
