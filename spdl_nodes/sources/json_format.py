@@ -1,10 +1,12 @@
-"""The values of JSON and JSON Lines files. Python's json module parses them."""
+"""The values of JSON and JSON Lines files, as Python's json module gives them."""
 
 import json
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+import msgspec
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.sources.text_block import BadRecord, Parser, Prelude, quoted
@@ -15,6 +17,9 @@ _SAMPLED_RECORDS, _MOST_KEYS = 20, 1000
 _SPACE = " \t\r\n"
 # What `json.loads` calls, after checks that cost as much as a short record does.
 _scan: Callable[[str, int], tuple[Any, int]] = json.JSONDecoder().scan_once  # type: ignore[attr-defined]
+_decode = msgspec.json.Decoder().decode
+# msgspec cuts an exponent to five digits, which changes a number of about 10,000 digits or more.
+_MOST_QUICK_CHARS = 1 << 13
 
 
 class JsonLinesFormat(TextFormat):
@@ -88,6 +93,19 @@ class JsonFormat(TextFormat):
         return JsonParser(prelude, name, None)
 
 
+def _quick_values(texts: list[str]) -> list[Any]:
+    """Return msgspec's values, with None for each record that Python's parser must judge.
+
+    It is a call deeper than that parser, so msgspec reaches the recursion limit no later.
+    """
+    values: list[Any] = []
+    # What it refuses, such as NaN, tends to recur, so the rest are not tried.
+    with suppress(ValueError, msgspec.DecodeError, RecursionError):
+        for text in texts:
+            values.append(_decode(text) if len(text) <= _MOST_QUICK_CHARS else None)
+    return values + [None] * (len(texts) - len(values))
+
+
 class JsonParser(Parser):
     def __init__(self, prelude: Prelude, name: str, columns: list[str] | None) -> None:
         super().__init__(prelude, name)
@@ -100,13 +118,13 @@ class JsonParser(Parser):
             )
 
     def parse(self, texts: list[str]) -> list[Any]:
-        values = []
-        for text in texts:
+        values = _quick_values(texts)
+        for at in [at for at, value in enumerate(values) if value is None]:
             try:
-                value, end = _scan(text, 0)
+                value, end = _scan(text := texts[at], 0)
             except (StopIteration, ValueError, RecursionError):
                 end = -1
-            values.append(value if end == len(text) else self._parse_carefully(text))
+            values[at] = value if end == len(text) else self._parse_carefully(text)
         if (columns := self.columns) is None:
             return values
         try:

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -36,6 +37,11 @@ _INDEXED_BYTES = 1 << 12
 _BUNDLED_BYTES, _ARROW_BYTES = 1 << 16, 1 << 20
 # Of further bad records in a file, the index keeps the line and not the cause.
 _MOST_MESSAGES = 1000
+# For fewer records, NumPy's calls cost more than a loop does.
+_NUMPY_FROM = 24
+
+#: A span for each run of adjacent blocks, its first block, and the records' numbers within it.
+_Found = tuple[Spans, list[int], Sequence[Sequence[int]]]
 
 
 class TextFormat(FileFormat):
@@ -188,12 +194,27 @@ class TextLayout(RunLayout):
             yield place, FormatError(f"{self.parser.name}: {message}")
 
     def locate_run(self, numbers: list[int]) -> tuple[Spans, Callable[[list[bytes]], list[Any]]]:
+        if self._skipped:
+            numbers = self._stored_numbers(numbers)
+        find = self._find_few if len(numbers) < _NUMPY_FROM else self._find_many
+        spans, blocks, wanted = find(numbers)
+
+        def make(parts: list[bytes]) -> list[Any]:
+            if (items := self.parser.pick(parts, wanted)) is not None:
+                return items
+            return [
+                item
+                for part, block, within in zip(parts, blocks, wanted, strict=True)
+                for item in TextBlock(self.parser, part, self._lines[block], within).rows()
+            ]
+
+        return spans, make
+
+    def _find_few(self, numbers: list[int]) -> _Found:
         offsets, firsts = self._offsets, self._firsts
         spans: list[list[int]] = []
         wanted: list[list[int]] = []
         blocks = []
-        if self._skipped:
-            numbers = self._stored_numbers(numbers)
         block, done, total = -2, 0, len(numbers)
         while done < total:
             earlier, block = block, bisect_right(firsts, numbers[done]) - 1
@@ -209,17 +230,21 @@ class TextLayout(RunLayout):
             else:
                 within += [number - first for number in numbers[done:end]]
             done = end
+        return spans, blocks, wanted
 
-        def make(parts: list[bytes]) -> list[Any]:
-            if (items := self.parser.pick(parts, wanted)) is not None:
-                return items
-            return [
-                item
-                for part, block, within in zip(parts, blocks, wanted, strict=True)
-                for item in TextBlock(self.parser, part, self._lines[block], within).rows()
-            ]
-
-        return spans, make
+    def _find_many(self, numbers: list[int]) -> _Found:
+        offsets, firsts = np.asarray(self._offsets), np.asarray(self._firsts)
+        records = np.array(numbers, np.int64)
+        blocks = firsts.searchsorted(records, "right") - 1
+        cuts = (blocks[1:] - blocks[:-1] > 1).nonzero()[0] + 1
+        bounds = np.concatenate(([0], cuts, [len(numbers)]))
+        starts, stops = bounds[:-1], bounds[1:]
+        low, high = blocks[starts], blocks[stops - 1] + 1
+        sizes = offsets[high] - offsets[low]
+        spans = list(zip(offsets[low].tolist(), sizes.tolist(), strict=True))
+        within = tuple((records - firsts[low].repeat(stops - starts)).tolist())
+        wanted = [within[start:stop] for start, stop in pairwise(bounds.tolist())]
+        return spans, low.tolist(), wanted
 
     def block(self, start: int, stop: int) -> tuple[Spans, Callable[[list[bytes]], TextBlock]]:
         """Like `locate`, for the records from `start` to `stop`, of which there is at least one."""
