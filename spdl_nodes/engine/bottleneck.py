@@ -76,6 +76,12 @@ def _keeps_a_core(stats: Stats, stage: StageStats) -> bool:
     return piled_up and stage.seconds > 0.8 * span and 0.1 < stage.cpu_seconds / span < 1.15
 
 
+def _lacks_cores(stage: StageStats) -> bool:
+    """Whether its workers are so often put off their cores that processes would be too."""
+    off_core = stage.seconds - stage.cpu_seconds
+    return stage.workers > 1 and stage._queued > 0.25 * max(off_core, stage.cpu_seconds)
+
+
 def advise(stats: Stats) -> str:
     stage, trainer_limits, seconds = judge(stats)
     waited = stats.waited
@@ -83,7 +89,7 @@ def advise(stats: Stats) -> str:
         return "No stage has done any work yet."
     if trainer_limits and waited is not None:
         verdict = f"The trainer is the limit: it waits for data {waited:.0%} of the time."
-        if _keeps_a_core(stats, stage):
+        if _keeps_a_core(stats, stage) and not _lacks_cores(stage):
             return (
                 f"{verdict} But {stage.name!r} keeps a core busy; if it holds the GIL, that slows "
                 "the trainer too, so try backend='process'."
@@ -101,7 +107,8 @@ def advise(stats: Stats) -> str:
 
 
 def _remedy(stats: Stats, stage: StageStats) -> str:
-    computes = stage.cpu_seconds > 0.5 * stage.seconds or _keeps_a_core(stats, stage)
+    ready = stage.cpu_seconds + stage._queued
+    computes = ready > 0.5 * stage.seconds or _keeps_a_core(stats, stage)
     if stage._is_fixed and stage._is_source:
         return "it is a stream; read several parts at once, or move its work to a .map(workers=...)"
     if stage._is_fixed:
@@ -116,6 +123,8 @@ def _remedy(stats: Stats, stage: StageStats) -> str:
         if computes:
             return "give it workers='auto', and backend='process' if it is Python code"
         return "it mostly waits, on one thread; give it workers='auto'"
+    if _lacks_cores(stage):
+        return "its workers wait for cores, so more will not help; free some, or make items cheaper"
     if stage.workers > 1 and _keeps_a_core(stats, stage):
         return "its threads get one core between them, as under the GIL; try backend='process'"
     host = next((each for each in stats.stages if each.id == stage._host), stage)

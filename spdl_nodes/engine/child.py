@@ -10,6 +10,7 @@ from typing import Any
 
 from spdl_nodes.engine import lifeline, pickling, probe
 from spdl_nodes.engine.channel import Channel
+from spdl_nodes.engine.crowding import with_crowding
 from spdl_nodes.engine.shared_memory import Mapping
 from spdl_nodes.engine.work import Outcome, measured, placed
 
@@ -37,7 +38,7 @@ class Child:
             del self.cargo[token]
 
     def run(self, token: int, keys: Any, seconds: float) -> Any:
-        return placed(measured(self.cargo[token], keys, seconds, self._progress))
+        return placed(with_crowding(measured(self.cargo[token], keys, seconds, self._progress)))
 
     def serve(self) -> None:
         while True:

@@ -4,6 +4,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from spdl_nodes.engine import tracing
+from spdl_nodes.engine.crowding import with_crowding
 from spdl_nodes.engine.work import Outcome, Task, measured, placed
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ def run_for(
 ) -> Outcome:
     outer, running.scope = running.scope, scope  # A task may pull a graph of its own.
     try:
-        outcome = measured(task, keys, seconds, None, cpu_weight)
+        outcome = with_crowding(measured(task, keys, seconds, None, cpu_weight))
         return outcome if tracing.spans is None else placed(outcome)
     finally:
         running.scope = outer

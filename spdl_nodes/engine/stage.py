@@ -114,12 +114,14 @@ class Stage:
         for read, spent in zip(self.reads, outcome.reads, strict=False) if outcome.reads else ():
             read.workers = meter.workers
             self._add(read, chunk, *spent)
+            read._queued += spent.cpu * outcome.crowding
             read._own_load += spent.seconds / max(meter.workers, 1)
             seconds, cpu = max(seconds - spent.seconds, 0.0), max(cpu - spent.cpu, 0.0)
         if self._batch_in is None:
             meter.add(items, seconds, cpu, outcome.times)
         else:
             self._add(meter, chunk, seconds, cpu, outcome.times)
+        meter._queued += cpu * outcome.crowding
         meter._own_load += seconds / (meter.workers or 1)
         if outcome.failed and (last := outcome.outputs[outcome.failed[-1]]).item is None:
             say_where_added(last.error, *self.reads)

@@ -53,6 +53,8 @@ class StageStats:
     _held: float = _total()
     #: The part of `seconds` that was on the pulling thread, though it has workers.
     _unshared: float = _total()
+    #: The part of `seconds` in which it was ready to run, but had no core.
+    _queued: float = _total()
     _pulling: float = _total()
     #: From the submission of each task to its end.
     _in_flight: float = _total()
@@ -157,8 +159,9 @@ class Stats:
     def __post_init__(self) -> None:
         # Work begun before the clock was, or beyond what was taken, must not raise the rates.
         span = self.seconds and max([self.seconds, *map(bottleneck.cost, self.stages)])
-        for stage in self.stages:
-            stage._span = span
+        names = _distinct([stage.name for stage in self.stages], "#")
+        for stage, name in zip(self.stages, names, strict=True):
+            stage._span, stage.name = span, name
         for buffer in self.buffers:
             buffer._span = self.seconds
 
@@ -216,8 +219,8 @@ class Stats:
         return iter(self.stages)
 
     def __getitem__(self, name: str) -> StageStats:
-        for stage, known in zip(self.stages, _distinct(self._names(), "#"), strict=False):
-            if known == name:
+        for stage in self.stages:
+            if stage.name == name:
                 return stage
         raise KeyError(f"no stage is called {name!r}; they are {[s.name for s in self.stages]}")
 
@@ -236,10 +239,13 @@ def _plain(name: str) -> str:
 
 def _distinct(names: list[str], mark: str) -> list[str]:
     """Number the repeats of a name, from 2."""
-    seen, distinct = Counter[str](), []
+    distinct: list[str] = []
     for name in names:
-        seen[name] += 1
-        distinct.append(name if seen[name] == 1 else f"{name}{mark}{seen[name]}")
+        numbered, number = name, 1
+        while numbered in distinct:
+            number += 1
+            numbered = f"{name}{mark}{number}"
+        distinct.append(numbered)
     return distinct
 
 

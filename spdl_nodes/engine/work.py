@@ -64,6 +64,8 @@ class Outcome:
     started: float = 0.0
     process: int = 0
     thread: int = 0
+    #: The seconds in line for a core, for each of `cpu`.
+    crowding: float = 0.0
 
 
 class Task(Protocol):

@@ -72,6 +72,7 @@ class Staged(Operation[T]):
     def _make_stage(self, task: Task, **tuning: Any) -> None:
         reads = self._read_stages() if getattr(task, "read", None) is not None else []
         meter, depth = self._reading_stats(self._name), self._kinds.total()
+        meter._is_fixed = self._kind in ("router", "unbatch")
         self._stage = Stage(
             self._run, meter, task, self._settings, reads=reads, depth=depth, **tuning
         )

@@ -1,6 +1,8 @@
 """`node.stats()`: its figures, its verdict and its forms."""
 
+import hashlib
 import json
+import os
 import re
 import time
 
@@ -98,6 +100,42 @@ def test_native_work_that_happens_to_use_one_core_is_not_blamed():
     download = stage(0, "download", 4, 40.0, _load=10.0, _held=9.0, _in_flight=80.0)
     decode = stage(1, "decode", 16, 9.6, 9.5, _load=0.6, _held=0.1, _in_flight=10.0)
     assert made_up(download, decode).bottleneck == "download"
+
+
+@pytest.mark.parametrize(
+    ("cpu", "queued", "expected"),
+    [(9.5, 0.5, "the GIL"), (6.0, 20.0, "for cores"), (19.0, 15.0, "for cores"), (0.5, 1, "waits")],
+)
+def test_a_wait_for_a_core_is_not_taken_for_the_gil_or_for_io(cpu, queued, expected):
+    figures = {"_load": 10.0, "_held": 9.0, "_in_flight": 80.0, "_queued": queued}
+    assert expected in made_up(stage(0, "work", 4, 40.0, cpu, **figures)).advice
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="Linux counts it")
+def test_native_threads_on_one_core_are_not_sent_to_processes():
+    core = min(os.sched_getaffinity(0))
+
+    def native(_):
+        os.sched_setaffinity(0, {core})  # For this thread alone.
+        end = time.thread_time() + 0.02
+        while time.thread_time() < end:
+            hashlib.pbkdf2_hmac("sha256", b"key", b"", 20_000)
+
+    with indexed(range(12)).map(native, workers=4) as node:
+        list(node)
+    assert "wait for cores" in node.stats().advice, node.stats()
+
+
+def test_the_bottleneck_is_found_among_stages_of_one_name():
+    list(node := indexed(range(6)).map(lambda x: x).map(lambda _: time.sleep(0.03)))
+    stats = node.stats()
+    assert stats.bottleneck == "map(<lambda>)#2" and stats[stats.bottleneck] is stats.slowest
+    assert str(stats).count("map(<lambda>)#2") == 2  # Its row, and the advice.
+
+
+def test_a_slow_router_is_not_told_to_take_workers():
+    list(node := indexed(range(6)).route(lambda _: time.sleep(0.03), {None: lambda n: n}))
+    assert "move its work to a .map" in node.stats().advice, node.stats()
 
 
 def test_the_busiest_thread_counts_and_not_the_largest_stage():
