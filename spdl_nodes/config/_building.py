@@ -14,7 +14,9 @@ from spdl_nodes.config._names import chaining_methods, find_step, imported
 from spdl_nodes.config._steps import Step, is_graph, read_steps
 from spdl_nodes.config._values import FrozenDict, FrozenList
 from spdl_nodes.engine.errors import describe
+from spdl_nodes.nodes.metering import caller
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.operation import Operation
 
 #: Parameters that take an object of the user's, though their annotation does not say `Callable`.
 _OBJECTS = ("fn", "obj", "aggregator")
@@ -27,9 +29,18 @@ def built(graph: Any, path: str, node: Node[Any] | None = None) -> Node[Any]:
     """Return the graph that the steps make, on top of `node` if there is one."""
     for step in read_steps(graph, path):
         node = _own_node(step, node) if step.name is None else _take(step, step.name, node)
+        _locate(node, step.path)
     if node is None:
         raise ConfigError(below(path, "steps"), "there is no step; begin with a source or a reader")
     return node
+
+
+def _locate(node: Node[Any], path: str) -> None:
+    """Give new stages their step as a location: the line that builds is the same for them all."""
+    building = caller()
+    for each in node._walk() if isinstance(node, Operation) else ():
+        if each._location == building:
+            each._location = path
 
 
 def _own_node(step: Step, node: Node[Any] | None) -> Node[Any]:

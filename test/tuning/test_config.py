@@ -210,3 +210,11 @@ def test_a_lambda_builds_but_cannot_be_written_down():
     assert list(definition.build()) == [-1, -2, -3]
     with pytest.raises(ConfigError, match=r"steps\[1\].map.fn: .* no importable name"):
         definition.to_dict()
+
+
+def test_a_stage_is_located_at_its_step():
+    node = Definition.from_dict({"steps": [NUMBERS, {"map": "builtins:len"}]}).build()
+    assert repr(node).endswith(".map(len)  # steps[1].map")
+    with pytest.raises(TypeError) as caught:
+        list(node)
+    assert "That stage was added at steps[1].map." in caught.value.__notes__
