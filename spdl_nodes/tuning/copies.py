@@ -22,6 +22,8 @@ from spdl_nodes.nodes.watching import unwatched
 
 # A cache would be filled, or hide the work before it. `sync_ranks` would wait for other ranks.
 _SHARED = ("cache", "sync_ranks")
+#: The name of the stage that `on_copies` adds.
+COPYING = "copying the samples"
 
 
 def graph_of(subject: Any) -> Operation[Any]:
@@ -61,7 +63,7 @@ def on_copies(graph: Operation[Any]) -> Operation[Any]:
     def copying(node: Operation[Any]) -> Operation[Any]:
         samples = node._dataset if isinstance(node, IndexedSource) else None
         if type(samples) in (list, tuple) and samples and isinstance(samples[0], dict | list):
-            return Map(node, fresh, {"name": "copying the samples"})
+            return Map(node, fresh, {"name": COPYING})
         return node
 
     return graph._rebuilt(copying)

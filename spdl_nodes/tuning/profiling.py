@@ -147,7 +147,9 @@ class Profiler:
             running.set_epoch(self.epoch)
             items, seconds = epochs(running), _WHOLE * self.seconds
             rate = pace(items, seconds, step, lambda: earlier.append(running.stats()))
-            return rate, running.stats().since(earlier[0])
+            stats = running.stats().since(earlier[0])
+        users = tuple(stage for stage in stats if not stage.name.startswith(copies.COPYING))
+        return rate, replace(stats, stages=users)
 
 
 def _is_source(part: Part, parts: list[Part]) -> bool:

@@ -1,6 +1,7 @@
 """Finds the graph and the training step that a command line names."""
 
 import importlib
+import inspect
 import math
 import os
 import sys
@@ -27,12 +28,22 @@ def load_graph(target: str) -> Operation[Any]:
         return graph_of(Definition.load(target).build())
     found = find(target)
     if callable(found) and not isinstance(found, Node):
+        _require_no_arguments(target, found)
         found = found()
     if isinstance(found, Definition):
         found = found.build()
     if not isinstance(found, Node | DataLoader):
         raise TuningError(f"{target} must give a node or a DataLoader, not {type(found).__name__}")
     return graph_of(found)
+
+
+def _require_no_arguments(target: str, function: Any) -> None:
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise TuningError(f"{target} must be a function of no arguments ({error})") from None
+    except ValueError:  # It has no signature, so the call has to tell.
+        pass
 
 
 def load_step(text: str | None) -> Step | None:

@@ -68,6 +68,12 @@ def test_it_tells_waiting_work_from_work_that_holds_the_gil(found):
     assert found.rate <= 25 < found.ceiling <= 500
 
 
+def test_the_profile_names_no_stage_of_its_own(brief):
+    found = sn.profile(sn.source([{"a": 1}] * 5).map(lambda d: d.pop("a"), name="pop"), **QUICK)
+    assert [stage.name for stage in found.stats] == ["pop"]
+    assert found.bottleneck in ("pop", None)
+
+
 def test_the_advice_asks_for_no_more_than_the_graph_can_use():
     waits = {"thread": {2**n: 10.0 * 2**n for n in range(9)}}
     python = {"thread": {1: 20.0, 2: 20.0}, "process": {1: 19.0, 2: 38.0}}
@@ -270,6 +276,7 @@ def test_show_and_profile_take_a_config_or_a_function(folder, brief, capsys):
         (["show", "no_such_module:f"], "no module 'no_such_module'"),
         (["show", "os:nothing"], "defines no 'nothing'"),
         (["show", "os:getcwd"], "must give a node"),
+        (["show", "os:getenv"], "must be a function of no arguments"),
         (["profile", "good.yaml", "--html", "no/p.html"], "cannot write"),
         (["tune", "good.yaml", "--agent", "no-such-agent -p"], "no such program"),
     ],
