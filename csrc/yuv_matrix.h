@@ -1,6 +1,12 @@
 // The Y'CbCr to R'G'B' arithmetic of BT.601, BT.709 and BT.2020, for the CPU and the GPU alike.
 #pragma once
 
+#ifdef __CUDACC__
+#define SPDL_NODES_ANYWHERE __host__ __device__ __forceinline__
+#else
+#define SPDL_NODES_ANYWHERE inline
+#endif
+
 namespace spdl_nodes {
 
 // In the order of `MATRICES` in spdl_nodes/io/_nv12.py.
@@ -30,6 +36,20 @@ constexpr YuvToRgb yuv_to_rgb(Matrix matrix, bool full_range, int bits = 8, int 
       .green_v = static_cast<float>(-red_v * red / green),
       .blue_u = static_cast<float>(blue_u),
   };
+}
+
+// As in FFmpeg, a chroma sample covers its cell, but above 8 bits the rows of 4:2:0 are
+// interpolated. Luma row `y` takes four, which lie -1 to 2 `steps` from its own.
+SPDL_NODES_ANYWHERE int chroma_row(int y, int steps, int chroma_rows) {
+  const int row = y / 2 + (y % 2 ? steps : -steps);
+  return row < 0 ? 0 : row < chroma_rows ? row : chroma_rows - 1;
+}
+
+// FFmpeg's bicubic filter over those four rows: Keys' with a = -0.6.
+SPDL_NODES_ANYWHERE int blend_chroma(int behind, int own, int next, int beyond, int bits) {
+  const int level = (279 * own + 77 * next - 27 * behind - 9 * beyond + 160) / 320;
+  const int top = (1 << bits) - 1, above = level > 0 ? level : 0;
+  return above < top ? above : top;
 }
 
 }  // namespace spdl_nodes

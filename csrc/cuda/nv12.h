@@ -6,12 +6,6 @@
 
 #include "../yuv_matrix.h"
 
-#ifdef __CUDACC__
-#define SPDL_NODES_ANYWHERE __host__ __device__ __forceinline__
-#else
-#define SPDL_NODES_ANYWHERE inline
-#endif
-
 namespace spdl_nodes::nv12 {
 
 constexpr int kBlockWidth = 32, kBlockHeight = 8, kBlockThreads = kBlockWidth * kBlockHeight;
@@ -74,22 +68,27 @@ SPDL_NODES_ANYWHERE uint32_t packed(Color rgb) {
   return uint32_t(int(rgb.a + 0.5f) | int(rgb.b + 0.5f) << 8 | int(rgb.c + 0.5f) << 16);
 }
 
-// As in FFmpeg, a chroma sample covers two by two pixels, but above 8 bits its rows are
-// interpolated: three parts of the nearer to one of the farther.
 template <typename Sample>
 struct Row {
-  const Sample *luma, *nearer, *farther;
+  const Sample *luma, *behind, *own, *next, *beyond;
+  int bits;
 
-  SPDL_NODES_ANYWHERE Row(const Job& job, int frame, int y) {
+  SPDL_NODES_ANYWHERE Row(const Job& job, int frame, int y) : bits(job.bits) {
     const int64_t start = frame * job.frame_stride;
-    const int other = y == 0 || y == job.luma_rows - 1 ? y : y + (y & 1 ? 1 : -1);
+    const auto pairs = [&](int steps) {
+      const int row = chroma_row(y, steps, (job.luma_rows + 1) / 2);
+      return reinterpret_cast<const Sample*>(job.chroma + start + row * job.pitch);
+    };
     luma = reinterpret_cast<const Sample*>(job.luma + start + y * job.pitch);
-    nearer = reinterpret_cast<const Sample*>(job.chroma + start + (y >> 1) * job.pitch);
-    farther = reinterpret_cast<const Sample*>(job.chroma + start + (other >> 1) * job.pitch);
+    behind = pairs(-1), own = pairs(0), next = pairs(1), beyond = pairs(2);
   }
 
   SPDL_NODES_ANYWHERE float chroma(int x) const {
-    return sizeof(Sample) == 1 ? float(nearer[x]) : float(3 * nearer[x] + farther[x]) * 0.25f;
+    if (sizeof(Sample) == 1) return float(own[x]);
+    const int shift = 16 - bits;
+    const int level = blend_chroma(behind[x] >> shift, own[x] >> shift, next[x] >> shift,
+                                   beyond[x] >> shift, bits);
+    return float(level << shift);
   }
 
   SPDL_NODES_ANYWHERE Color operator[](int x) const {

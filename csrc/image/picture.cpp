@@ -34,23 +34,19 @@ void double_row(const Sample* in, int count, Sample* out) {
   for (int x = 0; x < count; ++x) out[2 * x] = out[2 * x + 1] = in[x];
 }
 
-// The chroma of luma row `y`, by FFmpeg's bicubic filter: Keys' with a = -0.6.
+// The chroma of luma row `y`.
 template <typename Sample>
 void blend_rows(View plane, int y, int first, int count, int bits, Sample* out) {
   const auto row = [&](int steps) {
-    const int index = y / 2 + (y % 2 ? steps : -steps);
-    return samples<Sample>(plane, std::clamp(index, 0, plane.height - 1)) + first;
+    return samples<Sample>(plane, chroma_row(y, steps, plane.height)) + first;
   };
   const Sample *behind = row(-1), *own = row(0), *next = row(1), *beyond = row(2);
-  const int top = (1 << bits) - 1;
   SPDL_NODES_INDEPENDENT
   for (int x = 0; x < count; ++x) {
-    const int sum = 279 * own[x] + 77 * next[x] - 27 * behind[x] - 9 * beyond[x];
-    out[x] = Sample(std::min(std::max((sum + 160) / 320, 0), top));
+    out[x] = Sample(blend_chroma(behind[x], own[x], next[x], beyond[x], bits));
   }
 }
 
-// As in FFmpeg, a chroma sample covers its cell, but above 8 bits its rows are interpolated.
 template <typename Sample>
 void convert_samples(const Picture& picture, Rect rect, View out, Scratch& scratch) {
   const YuvToRgb k = yuv_to_rgb(picture.matrix, picture.full_range, picture.bits);

@@ -9,7 +9,9 @@ from torch.nn.functional import interpolate
 
 import spdl_nodes as sn
 from spdl_nodes.io import _native_nv12, nv12_to_rgb
+from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._nv12 import Surface, make_job
+from spdl_nodes.io._picture import Picture
 
 WEIGHTS = {"bt601": (0.299, 0.114), "bt709": (0.2126, 0.0722), "bt2020": (0.2627, 0.0593)}
 COLORS = pytest.mark.parametrize(
@@ -128,10 +130,31 @@ def test_ten_bits_turned_cropped_and_flipped(turns, flip, size):
     out = torch.empty(1, 3, *size, dtype=torch.uint8)
     _native_nv12.convert(*make_job(surface, out, "bt2020", flip, (0, 3, 16, 13), turns, flip), 0, 0)
     yuv = planes(levels)
-    yuv[:, 1:] = interpolate(yuv[:, 1:, ::2], (16, 22), mode="bilinear")
+    # Keys' cubic with a = -0.6, at each luma row's distance from each chroma row.
+    d = ((torch.arange(16).double()[:, None] - 0.5) / 2 - torch.arange(-2, 10)).abs()
+    weights = torch.where(
+        d < 1, 1.4 * d**3 - 2.4 * d**2 + 1, -0.6 * (d - 1) * (d - 2) ** 2 * (d < 2)
+    )
+    padded = yuv[:, 1:, 2 * torch.arange(-2, 10).clamp(0, 7)]
+    yuv[:, 1:] = (weights @ padded + 0.500001).floor().clamp(0, 1023)
     yuv = yuv.rot90(turns, (2, 3))[:, :, :16, 3:16]
     exact = interpolate(standard(yuv, "bt2020", flip, 10), size, mode="bilinear", antialias=True)
     assert_rounds(out, exact.flip(3) if flip else exact)
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12])
+@pytest.mark.parametrize("height", [2, 4, 18])
+def test_sharp_colours_are_those_of_the_cpu_path(bits, height):
+    levels = noise(1, height, 22, top=2**bits)[0]
+    stored = levels if bits == 8 else (levels << 16 - bits).to(torch.uint16)
+    pitch = 22 * stored.itemsize
+    surface = Surface(stored.data_ptr(), stored[height].data_ptr(), 0, pitch, bits, height, 22)
+    out = torch.empty(1, 3, height, 22, dtype=torch.uint8)
+    _native_nv12.convert(*make_job(surface, out, "bt709", False), 0, 0)
+    parts = levels[:height], levels[height:, ::2], levels[height:, 1::2]
+    apart = tuple(part.to(stored.dtype).contiguous().numpy() for part in parts)
+    expected = ImagePipeline().decode(Picture(apart, bits, "bt709", False, 1, (height, 22)))
+    assert (out[0].permute(1, 2, 0).int() - torch.from_numpy(expected)).abs().max() <= 1
 
 
 FRAMES = noise(2, 4, 6)
