@@ -17,7 +17,12 @@ ROOT = Path(__file__).resolve().parent.parent
 REQUIREMENTS_STAMP = Path(sys.prefix, ".requirements")
 BUILD_STAMP = Path(sys.prefix, ".built")
 COMPILER_VARIABLES = ("CXX", "CPPFLAGS", "CXXFLAGS", "LDFLAGS", "CUDA_HOME")
-BUILD_VARIABLES = (*COMPILER_VARIABLES, "SPDL_NODES_LIBJPEG", "SPDL_NODES_CUDA", "SPDL_NODES_WERROR")
+BUILD_VARIABLES = (
+    *COMPILER_VARIABLES,
+    "SPDL_NODES_LIBJPEG",
+    "SPDL_NODES_CUDA",
+    "SPDL_NODES_WERROR",
+)
 
 
 def pip_install(*arguments: str) -> None:

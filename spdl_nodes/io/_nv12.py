@@ -80,7 +80,8 @@ def nv12_to_rgb(
         _check_out(out, shape, t)
     job = make_job(surface, out, matrix, full_range, box, bgr=bgr)
     if t.is_cpu:
-        _native_nv12.convert(*job, 0, 0)
+        job += (0, 0)  # The CPU's twin ignores the device and the stream.
+        _native_nv12.convert(*job)
     else:
         from spdl_nodes.io._gpu import find_gpu
 

@@ -99,7 +99,8 @@ class Feed:
                     frame.pts = round(count / (self.fps or _DEFAULT_FPS) / stream.time_base)
                 if zero is None:
                     zero = frame.pts
-                    self.start = 0 if container.format.name == "mp3" else zero * stream.time_base
+                    is_mp3 = container.format.name == "mp3"
+                    self.start = Fraction(0) if is_mp3 else zero * stream.time_base
                 frame.pts -= zero
                 yield frame
 
