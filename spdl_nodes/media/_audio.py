@@ -160,6 +160,10 @@ def decode_audio(packets: Packets) -> RawAudio:
     if parameters.time_base == _MP3_TIME_BASE:
         origin = Fraction(0)
     samples = joined((frame.data.numpy() for frame in frames), frames[0].num_channels)
+    # Ogg, which counts time in samples, hides what lies before time 0.
+    if parameters.codec in ("vorbis", "speex") and parameters.time_base * rate == 1 and origin < 0:
+        origin, offset = Fraction(0), offset + round(origin * rate)
+        samples, offset = samples[:, max(-offset, 0) :], max(offset, 0)
     recording = InMemory(packets.name, samples, rate, origin, offset)
     return RawAudio(recording, packets.start, packets.stop)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.media._audio_convert import Samples
-from spdl_nodes.media._audio_headers import Header
+from spdl_nodes.media._audio_headers import Header, is_joined
 from spdl_nodes.media._audio_recording import Recording, joined
-from spdl_nodes.media._demuxers import open_demuxer
+from spdl_nodes.media._demuxers import MISTIMED_AFTER_SEEK, open_demuxer
 from spdl_nodes.media._source import Source
 
 #: A decoder that starts less than this many seconds in might as well start at 0.
@@ -22,6 +22,9 @@ _BRIEF_WARM_UP = 0.35
 #: In a file of their own, these have a timestamp to the sample and no state that lasts. AAC and
 #: AC-3 add noise from a generator that runs from the start, and Matroska counts milliseconds.
 _EXACT_AFTER_SEEK = ("mp3", "mp2", "vorbis", "opus", "flac", "pcm_")
+#: Frames end a multiple of this many samples apart. A timestamp that says otherwise was rounded,
+#: as in a file that was converted from Matroska.
+_GRAIN = {"vorbis": 64, "opus": 120}
 #: A header's duration may include this many seconds of priming and padding.
 PADDING = 0.3
 
@@ -70,10 +73,11 @@ def start_of(frames: list[Any], zero: float) -> int:
     starts: list[int] = []
     count = 0
     for frame in frames:
-        starts.append(round((frame.pts_seconds - zero) * frame.sample_rate) - count)
+        if frame.pts is not None:
+            starts.append(round((frame.pts_seconds - zero) * frame.sample_rate) - count)
         count += frame.num_samples
     # Single timestamps are off where Vorbis changes its block size.
-    return median_low(starts)
+    return median_low(starts or [0])
 
 
 class Streamed(Recording):
@@ -91,10 +95,17 @@ class Streamed(Recording):
             if (head := next(frames, None)) is None:
                 raise FormatError(f"{self.name} has an audio stream without any samples")
         self.rate, self.channels, self._start = head.sample_rate, len(head.data), head.pts_seconds
+        #: The position of the first decoded sample. Ogg hides what lies before time 0.
+        self._first = 0
+        if header.kind == "ogg" and head.pts is not None and self._start < 0:
+            self._first, self._start = round(self._start * self.rate), 0.0
+        self._boundary = self._first + head.num_samples
+        self._grain = _GRAIN.get(parameters.codec, 1) if exact else 1
         self.origin = Fraction(self._start if header.has_clock else 0)
         is_exact = header.counts_samples and parameters.codec.startswith(_EXACT_AFTER_SEEK)
         is_exact &= (header.kind, parameters.codec) != ("ogg", "flac")  # Mistimed near its end.
         self.seeks = head.pts is not None and (is_exact or not exact)
+        self.seeks &= not parameters.codec.startswith(MISTIMED_AFTER_SEEK)
         self._unread: Iterator[Any] | None = chain([head], frames)
 
     def _open(self) -> Any:
@@ -131,7 +142,8 @@ class Streamed(Recording):
         if self._header.states_length and position / self.rate + PADDING < self.seconds:
             raise FormatError(
                 f"{self.name} is cut off: it has {position / self.rate:.2f} s of the "
-                f"{self.seconds:.2f} s that its header promises; fetch it again"
+                f"{self.seconds:.2f} s that its header promises; fetch it again, or keep what is "
+                "there with load_audio(allow_truncated=True)"
             )
 
     def _from(self, first: int) -> tuple[int, Iterator[Any]]:
@@ -140,11 +152,13 @@ class Streamed(Recording):
             if self.seeks and (found := self._seek(first)):
                 return found
             unread, self._unread = self._unread, None
-            return 0, unread or decoded(self.name, self._parameters, self._open())
+            return self._first, unread or decoded(self.name, self._parameters, self._open())
 
     def _seek(self, first: int) -> tuple[int, Iterator[Any]] | None:
         warm_up = warm_up_seconds(self._parameters.codec, self.rate, self.channels)
         if first < (warm_up + NEAR_START) * self.rate:
+            return None
+        if is_joined(self._source, self._header, first / self.rate + _TIMED):
             return None
         demuxer, early, count = self._open(), [], 0
         time = self._start + first / self.rate - warm_up
@@ -162,6 +176,8 @@ class Streamed(Recording):
         if not early or (early[0].sample_rate, early[0].num_channels) != (self.rate, self.channels):
             return None
         position = start_of(early, self._start)
+        if (position + early[0].num_samples - self._boundary) % self._grain:
+            return None
         is_early = position <= first - (warm_up - _BRIEF_WARM_UP / 4) * self.rate
         return (position, chain(early, frames)) if is_early else None
 

@@ -1,5 +1,6 @@
 """What an audio file's first and last bytes say. FFmpeg would just stop where a file is cut off."""
 
+import re
 from dataclasses import dataclass
 
 from spdl_nodes.media._cut_off import cut_off, refuse_cut_off
@@ -9,6 +10,13 @@ _OGG_PAGE, _OGG_HEADER, _LARGEST_OGG_PAGE = b"OggS\0", 27, 65_307
 #: What writers leave for a size when they cannot seek back, or anything larger.
 _UNKNOWN_SIZE = 0x7F00_0000
 _ID3V1_SIZE = 128
+#: An ID3v2 tag, and an ID3v1 tag that a frame follows.
+_INNER_TAGS = (
+    re.compile(rb"ID3[\2-\4]\0.[\0-\x7f]{4}", re.S),
+    re.compile(rb"TAG.{125}\xff[\xe0-\xff]", re.S),
+)
+_MOST_MP3_BYTES_A_SECOND = 40_000
+_PIECE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,22 @@ def refuse_missing_end(source: Source, header: Header) -> None:
         raise cut_off(source, size)
 
 
+def is_joined(source: Source, header: Header, seconds: float) -> bool:
+    """Whether another file may have been appended before this time. Timestamps miscount there."""
+    if header.kind == "ogg":
+        serials = re.findall(rb"OggS\0\x02.{8}(.{4})", source.read_at(0, 4096), re.S)
+        tail = _ogg_tail(source)
+        return tail[tail.rfind(_OGG_PAGE) :][14:18] not in serials
+    if header.kind != "mpeg" or header.is_one_mp3:
+        return False
+    end = min(header.start + int(seconds * _MOST_MP3_BYTES_A_SECOND), source.size)
+    pieces = (
+        source.read_at(at, min(_PIECE, end - at) + 2 * _ID3V1_SIZE)
+        for at in range(header.start, end, _PIECE)
+    )
+    return any(tag.search(piece) for piece in pieces for tag in _INNER_TAGS)
+
+
 def _xing_fields(head: bytes) -> tuple[int, int]:
     """Return the frames and bytes that an MP3's first frame promises, or 0 for each."""
     for at in (13, 21, 36):  # By version and channel count.
@@ -90,9 +114,13 @@ def _xing_fields(head: bytes) -> tuple[int, int]:
     return 0, 0
 
 
+def _ogg_tail(source: Source) -> bytes:
+    return bytes(source.read_at(max(source.size - _LARGEST_OGG_PAGE, 0), _LARGEST_OGG_PAGE))
+
+
 def _ogg_size(source: Source) -> int:
-    start = max(source.size - _LARGEST_OGG_PAGE, 0)
-    tail = bytes(source.read_at(start, _LARGEST_OGG_PAGE))
+    tail = _ogg_tail(source)
+    start = source.size - len(tail)
     if (page := tail.rfind(_OGG_PAGE)) < 0:
         return 0
     sizes = page + _OGG_HEADER

@@ -23,6 +23,8 @@ KEY, CORRUPT, DISCARD = 1, 2, 4
 NEW_EXTRADATA = "New Extradata"
 #: Seconds of audio around a window, for the decoder and the resampler to settle.
 AUDIO_MARGIN = 1
+#: Audio codecs whose place after a seek FFmpeg only estimates, as from a WAV header's byte rate.
+MISTIMED_AFTER_SEEK = ("adpcm_", "gsm", "speex")
 _MOST_CHECKED = 4096
 #: Frames. It takes in two anchor frames with the most B-frames before each.
 _RUN_UP = 35
@@ -99,6 +101,9 @@ class Reader:
         """
         begin = self._demuxer.streams[0].metadata.begin_stream_seconds_from_header or 0
         back = 0 if len(self._videos) == len(self.codecs) else AUDIO_MARGIN + Fraction(1, 2)
+        codecs = self.codecs.values()
+        if all(codec.codec.startswith(MISTIMED_AFTER_SEEK) for codec in codecs):
+            start = None
         while start is not None and start - back > begin:
             self._has_moved = True
             try:
