@@ -119,13 +119,7 @@ class HeldTrack(Track):
         self._packets, self.next_pts = held.packets, held.next_pts
 
     def index(self) -> Index | None:
-        shown = [packet for packet in self._packets if not packet.flags & DISCARD]
-        if any(packet.pts is None for packet in shown):
-            return None
-        shown.sort(key=lambda packet: packet.pts or 0)
-        pts = np.array([packet.pts for packet in shown], np.int64)
-        is_key = np.array([packet.flags & KEY for packet in shown], bool)
-        return Index(pts, pts[is_key], shown[-1].duration if shown else 0)
+        return _index_of(self._packets)
 
     def packets(self, key: int | None = None) -> Iterator[Coded]:
         return _from_key(self._packets, key)
@@ -141,9 +135,14 @@ class ScannedTrack(Track):
         self.coding = Coding.of(source.name, codec)
 
     def index(self) -> Index | None:
-        time_base = self.coding.codec.time_base
+        time_base, stream = self.coding.codec.time_base, self._demuxer.streams[0]
+        header = stream.metadata
+        # torchcodec's scan starts at time 0, and reserves room for as many frames as are claimed.
+        is_early = (header.begin_stream_seconds_from_header or 0) < 0
+        if is_early or (header.num_frames_from_header or 0) > self._source.size:
+            return _index_of(self._reader.read())
         with self._source.reading():
-            scanned = self._demuxer.streams[0].scan()
+            scanned = stream.scan()
         ticks = scanned.pts_seconds.numpy() * time_base.denominator / time_base.numerator
         if np.isnan(ticks).any():
             return None
@@ -154,6 +153,14 @@ class ScannedTrack(Track):
     def packets(self, key: int | None = None) -> Iterator[Coded]:
         start = None if key is None else key * self.coding.codec.time_base
         return _from_key(self._reader.read(start), key)
+
+
+def _index_of(packets: Iterable[Packet]) -> Index | None:
+    shown = [(p.pts, p.flags & KEY, p.duration) for p in packets if not p.flags & DISCARD]
+    if any(pts is None for pts, _, _ in shown):
+        return None
+    pts, is_key, durations = np.array(sorted(shown), np.int64).reshape(-1, 3).T.copy()
+    return Index(pts, pts[is_key != 0], int(durations[-1]) if shown else 0)
 
 
 def _from_key(packets: Iterable[Packet], key: int | None) -> Iterator[Coded]:
