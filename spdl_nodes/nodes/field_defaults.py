@@ -67,6 +67,10 @@ _BY_EXTENSION: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def _as_audio(name: Any, arguments: str = "", then: str = "") -> str:
+    return f"{name}=[media.DecodeAudio({arguments}){then}]"
+
+
 def decode_default(name: Any, value: Any) -> Any:
     """Decode bytes by the extension that their field is named after, and any image or file."""
     if is_marked_image(value):
@@ -80,8 +84,9 @@ def decode_default(name: Any, value: Any) -> Any:
         try:
             return _BY_EXTENSION[extension](value)
         except (ValueError, RecursionError) as error:
+            other = f"For any audio format, pass {_as_audio(name)}. " if extension == "wav" else ""
             raise io.FormatError(
-                f"field {name!r} cannot be decoded as .{extension}: {error}. To decode it "
+                f"field {name!r} cannot be decoded as .{extension}: {error}. {other}To decode it "
                 f"yourself, use .map(fn, key={name!r}) before .batch()."
             ) from error
     if is_image(value):
@@ -96,20 +101,27 @@ def collate_default(name: Any, values: list[Any]) -> Any:
         pixels = stack_sized(name, [value.array for value in values])
         return torch.from_numpy(pixels).permute(0, 3, 1, 2)
     try:
-        return _collate(kinds, values)
+        return _collate(name, kinds, values)
     except (TypeError, RuntimeError, ValueError) as error:
         error.add_note(f"Field {name!r} cannot be stacked. To drop it, pass {name}=None.")
         raise
 
 
-def _collate(kinds: set[type], values: list[Any]) -> Any:
+def _collate(name: Any, kinds: set[type], values: list[Any]) -> Any:
     if kinds == {_Stored}:
         if len(rates := {value.sample_rate for value in values}) > 1:
             raise ValueError(
-                f"one batch has recordings at {min(rates)} and {max(rates)} Hz; before .batch(), "
-                "decode them with .map(fn, key=...), sn.io.load_wav and parse_wav, and resample"
+                f"one batch has recordings at {min(rates)} and {max(rates)} Hz; to resample them, "
+                f"pass {_as_audio(name, str(min(rates)))}"
             )
-        return _stack_stored([value.array for value in values])
+        fix = (
+            "before .batch(), decode them with .map(fn, key=...) and sn.io.load_npy, and bring "
+            "them to one type and size"
+            if rates == {None}
+            else f"for one type and size, pass "
+            f"{_as_audio(name, 'channels=1', ', media.PadAudio()')}"
+        )
+        return _stack_stored([value.array for value in values], fix)
     if _Document in kinds and kinds <= {_Document, type(None), bool, int, float, str}:
         return [value.value if isinstance(value, _Document) else value for value in values]
     if _Pixels in kinds:
@@ -122,7 +134,7 @@ def _collate(kinds: set[type], values: list[Any]) -> Any:
     return default_collate([float(v) for v in values] if kinds == {int, float} else values)
 
 
-def _stack_stored(arrays: list[NDArray[Any]]) -> Any:
+def _stack_stored(arrays: list[NDArray[Any]], fix: str) -> Any:
     first = arrays[0]
     is_numeric = first.dtype.kind in "biufc"
     dtype = first.dtype.newbyteorder("=")
@@ -131,8 +143,7 @@ def _stack_stored(arrays: list[NDArray[Any]]) -> Any:
         if array.shape != first.shape or (is_numeric and array.dtype.newbyteorder("=") != dtype):
             raise ValueError(
                 f"one batch has arrays of {first.dtype} {first.shape} and {array.dtype} "
-                f"{array.shape}; before .batch(), decode them with .map(fn, key=...) and "
-                "sn.io.load_npy or load_wav, and bring them to one type and size"
+                f"{array.shape}; {fix}"
             )
     if not is_numeric:  # No tensor holds text, dates or records.
         return np.stack(arrays)
