@@ -17,7 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 WORK = ROOT / "build" / "gpu-check"
 WHEELS = ROOT / ".wheels"
 #: What a machine with torch, pytest, Pillow and psutil still lacks.
-FETCHED = ("torchdata", "torchcodec", "pynvvideocodec", "av", "backports.zstd")
+FETCHED = ("torchdata", "torchcodec", "pynvvideocodec", "av", "backports.zstd", "msgspec")
 
 NEEDS = {
     "a GPU": "import torch; assert torch.cuda.is_available(), 'torch sees none'",
