@@ -136,6 +136,12 @@ PyObject* decode_runs(PyObject* arguments) {
   return PyBool_FromLong(!failure);
 }
 
+PyObject* libav_version(PyObject* arguments) {
+  unsigned long long library;
+  checked(PyArg_ParseTuple(arguments, "K", &library));
+  return PyLong_FromUnsignedLong(known_libav_version(reinterpret_cast<void*>(library)));
+}
+
 PyObject* hand_over(Output& output) {
   const auto free_pixels = [](PyObject* owner) { Free()(PyCapsule_GetPointer(owner, nullptr)); };
   const Reference owner(checked(PyCapsule_New(output.data, nullptr, free_pixels)));
@@ -337,6 +343,7 @@ PyMethodDef methods[] = {
     {"decode_into", entry_point<decode_into>, METH_VARARGS, nullptr},
     {"decode", entry_point<decode>, METH_VARARGS, nullptr},
     {"decode_runs", entry_point<decode_runs>, METH_VARARGS, nullptr},
+    {"libav_version", entry_point<libav_version>, METH_VARARGS, nullptr},
     {"measure", entry_point<measure_input>, METH_VARARGS, nullptr},
     {"follow_mask", entry_point<follow_mask>, METH_VARARGS, nullptr},
     {"follow_boxes", entry_point<follow_boxes>, METH_VARARGS, nullptr},

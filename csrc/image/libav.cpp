@@ -23,6 +23,11 @@ struct Codec {
   int type, id;
 };
 
+struct Option {
+  const char *name, *help;
+  int offset;
+};
+
 struct Parameters {
   int codec_type, codec_id;
   uint32_t codec_tag;
@@ -63,7 +68,6 @@ Signature* look_up(void* library, const char* name) {
 struct Functions {
   void* library;
 
-  FUNCTION(unsigned, avcodec_version, void);
   FUNCTION(const Codec*, avcodec_find_decoder_by_name, const char*);
   FUNCTION(void*, avcodec_alloc_context3, const Codec*);
   FUNCTION(void, avcodec_free_context, void**);
@@ -82,6 +86,7 @@ struct Functions {
   FUNCTION(void, av_frame_free, Frame**);
   FUNCTION(void*, av_mallocz, size_t);
   FUNCTION(int, av_opt_set, void*, const char*, const char*, int);
+  FUNCTION(const Option*, av_opt_find, void*, const char*, const char*, int, int);
   FUNCTION(int, av_opt_get_int, void*, const char*, int, int64_t*);
   FUNCTION(const char*, av_get_pix_fmt_name, int);
 };
@@ -123,13 +128,26 @@ Picture picture_of(const Frame& frame, std::string_view format, int64_t matrix, 
 
 }  // namespace
 
+unsigned known_libav_version(void* library) {
+  const auto version_of = [&](const char* name) {
+    void* function = dlsym(library, name);
+    return function ? reinterpret_cast<unsigned (*)()>(function)() : 0;
+  };
+  const unsigned version = version_of("avcodec_version"), major = version >> 16;
+  // Frames and options are libavutil's. Libav, the fork, has the same majors and micros below 100.
+  const bool is_paired = version_of("avutil_version") >> 16 == major - 2;
+  return major >= kOldest && major <= kNewest && is_paired && (version & 255) >= 100 ? version : 0;
+}
+
 struct LibavDecoder::State : Functions {
   void* context = nullptr;
   Parameters* parameters = nullptr;
   Packet* packet = nullptr;
   Frame* frame = nullptr;
-  // The matrix and the range since the last reset.
-  std::optional<std::pair<int64_t, int64_t>> colour;
+  // Members of the context.
+  const int *matrix = nullptr, *range = nullptr;
+  // Their values since the last reset.
+  std::optional<std::pair<int, int>> colour;
 
   explicit State(void* handle) : Functions{handle} {}
 
@@ -140,18 +158,21 @@ struct LibavDecoder::State : Functions {
     avcodec_free_context(&context);
   }
 
-  int64_t option(const char* name) const {
+  // FFmpeg searches hundreds of names for an option, which is too slow for each packet.
+  const int* enum_member(const char* name) const {
+    const Option* option = av_opt_find(context, name, nullptr, 0, 0);
     int64_t value;
-    expect(av_opt_get_int(context, name, 0, &value) == 0);
-    return value;
+    expect(option && option->offset > 0 && av_opt_get_int(context, name, 0, &value) == 0);
+    const int* member = reinterpret_cast<const int*>(static_cast<char*>(context) + option->offset);
+    expect(*member == value);
+    return member;
   }
 };
 
 LibavDecoder::LibavDecoder(void* library, const char* name, Bytes extradata, const Options& options)
     : state_(std::make_unique<State>(library)) {
   State& av = *state_;
-  const unsigned major = av.avcodec_version() >> 16;
-  expect(major >= kOldest && major <= kNewest && extradata.size < INT_MAX - kPadding);
+  expect(known_libav_version(library) && extradata.size < INT_MAX - kPadding);
   const Codec* codec = av.avcodec_find_decoder_by_name(name);
   expect(codec && (av.context = av.avcodec_alloc_context3(codec)) &&
          (av.parameters = av.avcodec_parameters_alloc()) && (av.packet = av.av_packet_alloc()) &&
@@ -172,6 +193,8 @@ LibavDecoder::LibavDecoder(void* library, const char* name, Bytes extradata, con
     expect(av.av_opt_set(av.context, option.c_str(), value.c_str(), 0) == 0);
   }
   expect(av.avcodec_open2(av.context, codec, nullptr) == 0);
+  av.matrix = av.enum_member("colorspace");
+  av.range = av.enum_member("color_range");
 }
 
 LibavDecoder::~LibavDecoder() = default;
@@ -187,7 +210,7 @@ void LibavDecoder::send(const CodedFrame& coded) {
   av.av_packet_unref(av.packet);
   expect(status == 0);
   // These are the latest packet's, and so a frame's only if they never change.
-  const std::pair colour(av.option("colorspace"), av.option("color_range"));
+  const std::pair colour(*av.matrix, *av.range);
   expect(av.colour.value_or(colour) == colour);
   av.colour = colour;
 }

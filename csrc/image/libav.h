@@ -27,6 +27,9 @@ struct DecodedFrame {
 
 using Options = std::vector<std::pair<std::string, std::string>>;
 
+// That of libavcodec, or 0 unless the layout of its structures is known.
+unsigned known_libav_version(void* library);
+
 // Every method may throw Declined.
 class LibavDecoder {
  public:

@@ -30,6 +30,9 @@ def decode(
 ) -> tuple[object, int, int, int] | _Failure:
     """Return the owner of the new pixels, their address, height and width."""
 
+def libav_version(library: int, /) -> int:
+    """Return the version of the libavcodec behind a `dlopen` handle, or 0 if it is not usable."""
+
 def decode_runs(
     pipeline: _Pipeline,
     seed: int,

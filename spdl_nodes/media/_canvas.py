@@ -1,6 +1,5 @@
 """Where decoded frames go: a decoder, and the memory that its frames are converted into."""
 
-import ctypes
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import FormatError, _native_image
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._picture import Picture
+from spdl_nodes.media._libav import newest_library
 from spdl_nodes.media._source import naming
 from spdl_nodes.media._tracks import Coded, Coding
 
@@ -168,7 +168,7 @@ class CpuCanvas(RawCanvas):
 
     def put_runs(self, runs: Iterable[Iterable[Coded]], slots: Mapping[int, list[int]]) -> bool:
         """torchcodec takes the GIL five times a packet, which costs a fifth of a small clip."""
-        if (library := _ffmpeg_handle()) is None:
+        if (library := newest_library()) is None:
             return False
         coding, codec = self._coding, self._coding.codec
         options = {
@@ -193,15 +193,6 @@ class CpuCanvas(RawCanvas):
             if others:
                 self._frames[others] = self._frames[first]
         return is_done
-
-
-@cache
-def _ffmpeg_handle() -> int | None:
-    """Return what `dlsym` finds the functions of torchcodec's FFmpeg by."""
-    import torchcodec
-
-    path = getattr(torchcodec, "core_library_path", None)
-    return None if path is None else ctypes.CDLL(path)._handle
 
 
 def render(

@@ -1,6 +1,7 @@
 """Reads just enough of H.264 and HEVC packets to know which a decoder can do without."""
 
 import enum
+import struct
 from typing import TypeAlias
 
 from spdl_nodes.io import FormatError
@@ -11,6 +12,7 @@ Data: TypeAlias = bytes | memoryview
 _H264_SLICE, _H264_IDR, _H264_SEI, _H264_SPS = 1, 5, 6, 7
 _H264_PADDING = (9, 12)  # A delimiter, and filler.
 _H264_HIGH_PROFILES = (44, 83, 86, 100, 110, 118, 122, 128, 134, 135, 138, 139, 144, 244)
+_LENGTH_AND_HEADER = struct.Struct(">IB")
 _HEVC_SPS = 33
 _HEVC_PADDING = (35, 38)
 _HEVC_SEI = (39, 40)
@@ -34,6 +36,7 @@ class Bitstream:
         self._codec = codec
         self._splitter: AnnexB | None = None
         self._top_layer = -1
+        self._is_usual_h264 = False
         #: A packet may hold half a frame, as in interlaced H.264.
         self.has_fields = False
         self.configure(extradata or b"")
@@ -48,6 +51,16 @@ class Bitstream:
                 self._role_of_unit(unit)
         except (IndexError, FormatError):
             self._splitter = None
+        is_avcc = self._codec == "h264" and self._splitter is not None and extradata[:1] == b"\1"
+        self._is_usual_h264 = is_avcc and extradata[4] & 3 == 3  # Lengths take four bytes.
+
+    def is_spare(self, packet: Data) -> bool:
+        """Whether its role is `SPARE`. The usual packet, of one slice, tells by one byte."""
+        if self._is_usual_h264 and len(packet) > 4:
+            size, header = _LENGTH_AND_HEADER.unpack_from(packet)
+            if size == len(packet) - 4 and header & 31 in (_H264_SLICE, _H264_IDR):
+                return header == _H264_SLICE and not self.has_fields
+        return self.role(packet) is Role.SPARE
 
     def role(self, packet: Data) -> Role:
         if self._splitter is None:

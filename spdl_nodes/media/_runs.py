@@ -48,18 +48,21 @@ class Runs:
         if (key := self._key_of_next()) is not None:
             packets = self._track.packets(key)
             first = next(packets, None)
-            if first is not None and self._role(first) is Role.START:
+            if first is not None and self._is_start(first):
                 return chain([first], packets)
             self._keys = []
         return self._track.packets()
 
-    def _role(self, packet: Coded) -> Role:
+    def _is_start(self, packet: Coded) -> bool:
+        return not self._is_spare(packet) and self._bitstream.role(packet.data) is Role.START
+
+    def _is_spare(self, packet: Coded) -> bool:
         if extradata := packet.new_extradata:
             self._bitstream.configure(extradata)
-        role = self._bitstream.role(packet.data)
+        is_spare = self._bitstream.is_spare(packet.data)
         if packet.pts is None or self._bitstream.has_fields:
             raise Untrue
-        return Role.NEEDED if extradata and role is Role.SPARE else role
+        return is_spare and not extradata
 
     def _needed(self, packets: Iterator[Coded]) -> Iterator[Coded]:
         unread = self._unread
@@ -68,10 +71,10 @@ class Runs:
         # that they are not like that, the decoder's own order must get the chance to tell.
         stamps_are_true = self._codec.codec not in _REORDERING_CODECS
         for packet in packets:
-            pts, role = packet.pts, self._role(packet)
+            pts, is_spare = packet.pts, self._is_spare(packet)
             stamps_are_true = stamps_are_true or pts < latest
             latest = pts
-            if pts in unread or role is not Role.SPARE or not stamps_are_true:
+            if pts in unread or not is_spare or not stamps_are_true:
                 yield packet
             if packet.is_key:
                 latest_key = pts
@@ -86,6 +89,6 @@ class Runs:
             raise Untrue
         after = None if stamps_are_true else next(packets, None)
         if after is not None and not after.is_key:
-            self._role(after)
+            self._is_spare(after)
             if after.pts > latest:
                 yield after

@@ -42,6 +42,8 @@ def test_h264(units, role):
         packet = b"".join(len(unit).to_bytes(length_bytes) + unit for unit in units)
         assert bitstream.role(packet) is role
         assert bitstream.role(packet + b"\x09") is Role.NEEDED
+        assert bitstream.is_spare(packet) == (role is Role.SPARE)
+        assert not bitstream.is_spare(packet + b"\x09")
 
 
 @pytest.mark.parametrize(
