@@ -12,7 +12,8 @@ from numbered_videos import COUNT, NAMES, X264, X265, encode, ffmpeg, folder, fr
 from torchcodec.decoders import VideoPacketDecoder
 
 from spdl_nodes import media
-from spdl_nodes.media import _canvas, _decoding
+from spdl_nodes.io import _native_image
+from spdl_nodes.media import _canvas, _decoding, _libav
 from spdl_nodes.media._mp4 import open_mp4
 from spdl_nodes.media._source import open_source
 from spdl_nodes.media._tracks import ScannedTrack
@@ -163,7 +164,7 @@ def test_our_reading_of_an_mp4_index_equals_ffmpegs(name):
 def test_frames_that_nothing_needs_are_not_decoded(name, monkeypatch):
     fed, decode = [], VideoPacketDecoder.decode
     stamps = whole(name).pts.tolist()
-    monkeypatch.setattr(_canvas, "_ffmpeg_handle", lambda: None)
+    monkeypatch.setattr(_canvas, "newest_library", lambda: None)
     monkeypatch.setattr(VideoPacketDecoder, "decode", lambda d, p: fed.append(p) or decode(d, p))
     assert numbers(media.load_video(video(name), [9, 33]).data) == [9, 33]
     decoded = {stamps.index(packet.pts) for packet in fed}
@@ -177,7 +178,11 @@ def test_a_plain_mp4_is_decoded_in_one_native_call(name, library, monkeypatch):
     reference = whole(name)
     if library != "torchcodec's":
         handle = ctypes.CDLL(pytest.importorskip("av.codec.codec").__file__)._handle
-        monkeypatch.setattr(_canvas, "_ffmpeg_handle", lambda: handle)
+    else:
+        handle = _libav.libraries()[0]
+    if not _native_image.libav_version(handle):
+        pytest.skip("this release of FFmpeg is left to torchcodec")
+    monkeypatch.setattr(_canvas, "newest_library", lambda: handle)
     monkeypatch.delattr(VideoPacketDecoder, "decode")
     assert_frames(media.load_video(video(name), [33, 9, 9, 22]), reference, [33, 9, 9, 22])
 
