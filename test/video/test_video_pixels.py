@@ -100,8 +100,10 @@ def test_the_matrix_and_the_range_come_from_the_stream():
 def test_sharp_colours_in_ten_bits_are_torchcodecs():
     ffmpeg("-f lavfi -i testsrc=64x48 -frames 1 -c:v ffv1 -pix_fmt yuv420p10le sharp.mkv")
     path = folder() / "sharp.mkv"
-    # It is 7 at these saturated edges. Bilinear chroma rows would make it 25.
-    assert difference(media.load_video(path).data, VideoDecoder(path)[:]).max() <= 8
+    off = difference(media.load_video(path).data, VideoDecoder(path)[:])
+    # Bilinear chroma rows would make it 25. In row 2, swscale drops the tap above the picture.
+    assert off[:, :, [0, 1, *range(3, 48)]].max() <= 4
+    assert off[:, :, 2].max() <= 8
 
 
 @pytest.mark.parametrize("name", ["b_frames.mp4", "bgr0.mov"])
