@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from itertools import islice
 from queue import SimpleQueue
-from time import perf_counter
 
 import numpy as np
 
@@ -78,7 +77,6 @@ class FileFeed:
     def __init__(self, ahead: ReadAhead, file: OpenedFile, records: Iterator[Record]) -> None:
         self.file, self.budget = file, _FIRST_BYTES
         #: The time spent reading.
-        self.seconds = 0.0
         self._ahead = ahead
         self._records = records
         self._buffer: SimpleQueue[Record | BaseException | None] = SimpleQueue()
@@ -115,7 +113,6 @@ class FileFeed:
             self._ahead.pool.submit(self._fill)
 
     def _fill(self, worker: Worker) -> None:
-        started = perf_counter()
         try:
             for record in () if self._cancelled else self._records:
                 if self._cancelled:
@@ -130,8 +127,6 @@ class FileFeed:
             self._end(escaped_stop(error) if isinstance(error, Exception) else error)
         else:
             self._end(None)
-        finally:
-            self.seconds += perf_counter() - started
 
     def _end(self, error: BaseException | None) -> None:
         self._records = iter(())
