@@ -72,8 +72,9 @@ def _keeps_a_core(stats: Stats, stage: StageStats) -> bool:
         return False
     host = next((each for each in stats.stages if each.id == stage._host), stage)
     piled_up = host._in_flight >= 0.6 * host.workers * span
-    # The low bound is for a machine so loaded that a thread gets only part of a core.
-    return piled_up and stage.seconds > 0.8 * span and 0.1 < stage.cpu_seconds / span < 1.15
+    # The low bounds are for a machine so loaded that a thread gets only part of a core.
+    cores, wanted = stage.cpu_seconds / span, (stage.cpu_seconds + stage._queued) / span
+    return piled_up and stage.seconds > 0.8 * span and 0.1 < cores < 1.15 and wanted > 0.3
 
 
 def _lacks_cores(stage: StageStats) -> bool:
@@ -135,6 +136,8 @@ def _remedy(stats: Stats, stage: StageStats) -> str:
     if host._adapts:
         return f"workers='auto' has chosen {host.workers}; make each item cheaper, or .cache() it"
     whom = "it" if host is stage else f"{host.name!r}, which runs it,"
+    if computes and stage.backend == "thread" and stage.cpu_seconds < 1.15 * stage._span:
+        return f"it computes on one core; give {whom} more workers, in processes if it is Python"
     if computes:
         return f"it computes; give {whom} more workers if cores are free, or make each item cheaper"
     return f"it mostly waits; give {whom} more workers, or workers='auto'"

@@ -1,6 +1,5 @@
 """`node.stats()`: its figures, its verdict and its forms."""
 
-import hashlib
 import json
 import os
 import re
@@ -9,7 +8,7 @@ import time
 import numpy as np
 import plain
 import pytest
-from graphs import indexed, notes, pull
+from graphs import indexed, notes, pull, run_script
 
 import spdl_nodes as sn
 from spdl_nodes.engine.meter import Meter
@@ -104,7 +103,13 @@ def test_native_work_that_happens_to_use_one_core_is_not_blamed():
 
 @pytest.mark.parametrize(
     ("cpu", "queued", "expected"),
-    [(9.5, 0.5, "the GIL"), (6.0, 20.0, "for cores"), (19.0, 15.0, "for cores"), (0.5, 1, "waits")],
+    [
+        (9.5, 0.5, "the GIL"),
+        (6.0, 20.0, "for cores"),
+        (19.0, 15.0, "for cores"),
+        (0.5, 1, "waits"),
+        (1.5, 0, "waits"),
+    ],
 )
 def test_a_wait_for_a_core_is_not_taken_for_the_gil_or_for_io(cpu, queued, expected):
     figures = {"_load": 10.0, "_held": 9.0, "_in_flight": 80.0, "_queued": queued}
@@ -113,17 +118,23 @@ def test_a_wait_for_a_core_is_not_taken_for_the_gil_or_for_io(cpu, queued, expec
 
 @pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="Linux counts it")
 def test_native_threads_on_one_core_are_not_sent_to_processes():
-    core = min(os.sched_getaffinity(0))
+    # In a process of its own, where no other test's threads compete for the GIL.
+    advice = run_script("""
+        import hashlib, os, spdl_nodes as sn
+        core = min(os.sched_getaffinity(0))
+        def native(_):
+            os.sched_setaffinity(0, {core})  # For this thread alone.
+            hashlib.pbkdf2_hmac("sha256", b"key", b"", 120_000)
+        with sn.source(range(12)).map(native, workers=4) as node:
+            list(node)
+        print(node.stats().advice)
+    """)
+    assert "wait for cores" in advice
 
-    def native(_):
-        os.sched_setaffinity(0, {core})  # For this thread alone.
-        end = time.thread_time() + 0.02
-        while time.thread_time() < end:
-            hashlib.pbkdf2_hmac("sha256", b"key", b"", 20_000)
 
-    with indexed(range(12)).map(native, workers=4) as node:
-        list(node)
-    assert "wait for cores" in node.stats().advice, node.stats()
+def test_threads_that_share_one_core_without_a_backlog_hear_of_processes():
+    work = stage(0, "work", 4, 9.8, 9.3, _load=9.0, _held=9.0, _in_flight=12.0)
+    assert "in processes" in made_up(work).advice
 
 
 def test_the_bottleneck_is_found_among_stages_of_one_name():
