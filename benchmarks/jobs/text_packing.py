@@ -139,8 +139,10 @@ def streaming(folder, processes):
 
     class Packed(torch.utils.data.IterableDataset):
         def __iter__(self):
-            held = np.empty(0, np.int64)
-            for table in rows.with_format("arrow").iter(batch_size=1000):
+            held, worker = np.empty(0, np.int64), torch.utils.data.get_worker_info()
+            # `iter` does not divide the files among a DataLoader's workers.
+            own = rows.shard(worker.num_workers, worker.id) if worker else rows
+            for table in own.with_format("arrow").iter(batch_size=1000):
                 found = tokenizer.encode_batch_fast(table["text"].to_pylist())
                 ids = np.fromiter(chain.from_iterable([*each.ids, EOS] for each in found), np.int64)
                 held = np.concatenate([held, ids])
