@@ -1,6 +1,6 @@
 """`read_files`: the node of any reader, indexed or streaming, from its format."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from time import thread_time
 from typing import Any, Literal, Unpack
 
@@ -35,24 +35,29 @@ class ReaderOptions(StorageOptions, total=False):
     interleave: int | None
 
 
-def read_files(
-    paths: Paths, file_format: FileFormat, **options: Unpack[ReaderOptions]
-) -> Node[Any]:
-    """Return the node of the records in `paths`. It looks at no more than each file's start."""
+def checked_options(
+    reader: str, options: Mapping[str, Any]
+) -> tuple[bool | None, int | None, bool, Storage]:
+    """Return `indexed`, `interleave`, whether damage is skipped, and the storage."""
     if unknown := options.keys() - ReaderOptions.__annotations__:
         known = ", ".join(ReaderOptions.__annotations__)
-        raise TypeError(
-            f"{file_format.reader} has no option {min(unknown)!r}; all readers take {known}"
-        )
-    rest: Any = dict(options)
+        raise TypeError(f"{reader} has no option {min(unknown)!r}; all readers take {known}")
+    rest = dict(options)
     indexed, interleave = rest.pop("indexed", None), rest.pop("interleave", None)
     one_of("a reader's on_error", on_error := rest.pop("on_error", "raise"), ("raise", "skip"))
     if indexed not in (None, True, False):
         raise TypeError(f"indexed must be True, False or None, got {indexed!r}")
     if interleave is not None:
         interleave = whole_number("interleave", interleave, least=1)
-    storage = Storage(**rest)
-    files, skips_damage = FileSet(paths, storage), on_error == "skip"
+    return indexed, interleave, on_error == "skip", Storage(**rest)
+
+
+def read_files(
+    paths: Paths, file_format: FileFormat, **options: Unpack[ReaderOptions]
+) -> Node[Any]:
+    """Return the node of the records in `paths`. It looks at no more than each file's start."""
+    indexed, interleave, skips_damage, storage = checked_options(file_format.reader, options)
+    files = FileSet(paths, storage)
     obstacle = _obstacle(files, file_format)
     if indexed and obstacle:
         raise ValueError(

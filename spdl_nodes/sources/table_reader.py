@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.epoch import Epoch, Failure
-from spdl_nodes.engine.errors import one_of, whole_number
+from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.seeds import make_key
 from spdl_nodes.nodes.node import Node
@@ -18,7 +18,7 @@ from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.file_format import FileFormat
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.file_stream import FileStream
-from spdl_nodes.sources.reader import ReaderOptions
+from spdl_nodes.sources.reader import checked_options
 from spdl_nodes.sources.table_groups import RandomRows, RowGroups
 from spdl_nodes.sources.table_source import TableSource
 from spdl_nodes.storage import Storage
@@ -40,22 +40,12 @@ class TableOptions:
     def of(
         cls, reader: str, size: Any, shuffle_rows: Any, drop_last: bool, common: Mapping[str, Any]
     ) -> Self:
-        if unknown := common.keys() - ReaderOptions.__annotations__:
-            known = ", ".join(ReaderOptions.__annotations__)
-            raise TypeError(f"{reader} has no option {min(unknown)!r}; all readers take {known}")
-        rest = dict(common)
-        indexed, interleave = rest.pop("indexed", None), rest.pop("interleave", None)
-        one_of("a reader's on_error", on_error := rest.pop("on_error", "raise"), ("raise", "skip"))
-        if indexed not in (None, True, False):
-            raise TypeError(f"indexed must be True, False or None, got {indexed!r}")
-        if interleave is not None:
-            interleave = whole_number("interleave", interleave, least=1)
+        checked = checked_options(reader, common)
         if size is not None:
             size = whole_number("batch_size", size, least=1)
         if not isinstance(shuffle_rows, bool | None):
             shuffle_rows = whole_number("shuffle_rows", shuffle_rows) or False
-        skips = on_error == "skip"
-        return cls(size, shuffle_rows, drop_last, indexed, interleave, skips, Storage(**rest))
+        return cls(size, shuffle_rows, drop_last, *checked)
 
     def streams(self, obstacle: str | None) -> bool:
         """Decide, given why the files have no row groups to count, if that is so."""
