@@ -5,6 +5,7 @@
 #include <Python.h>
 
 #include <memory>
+#include <new>
 
 namespace spdl_nodes {
 
@@ -21,6 +22,17 @@ struct Release {
   void operator()(PyObject* object) const { Py_DECREF(object); }
 };
 using Reference = std::unique_ptr<PyObject, Release>;
+
+template <PyObject* (*kFunction)(PyObject*)>
+PyObject* entry_point(PyObject*, PyObject* arguments) {
+  try {
+    return kFunction(arguments);
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  }
+}
 
 inline int add_nothing(PyObject*) { return 0; }
 

@@ -116,17 +116,6 @@ PyObject* release_pages(PyObject* mapping) {
   Py_RETURN_NONE;
 }
 
-template <PyObject* (*kFunction)(PyObject*)>
-PyObject* entry_point(PyObject*, PyObject* arguments) {
-  try {
-    return kFunction(arguments);
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
 PyMethodDef methods[] = {
     {"convert", entry_point<convert_samples>, METH_VARARGS, nullptr},
     {"decode_flac", entry_point<decode_flac>, METH_VARARGS, nullptr},

@@ -218,17 +218,6 @@ PyObject* csv_rows(PyObject* arguments) {
   return rows.release();
 }
 
-template <PyObject* (*kFunction)(PyObject*)>
-PyObject* entry_point(PyObject*, PyObject* arguments) {
-  try {
-    return kFunction(arguments);
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
 PyMethodDef methods[] = {
     {"split_blocks", entry_point<split_blocks>, METH_VARARGS, nullptr},
     {"pick_texts", entry_point<pick_texts>, METH_VARARGS, nullptr},
