@@ -1,6 +1,8 @@
 """The kinds of field in FFCV's `.beton` files, for `sn.write_beton` and `sn.read_beton`.
 
-sn.write_beton("a.beton", samples, {"image": sn.beton.RGBImageField("jpg", 500)})
+For example:
+
+    sn.write_beton("a.beton", samples, {"image": sn.beton.RGBImageField("jpg", 500)})
 """
 
 from spdl_nodes.beton._array_fields import NDArrayField, TorchTensorField

@@ -21,7 +21,7 @@ _COMMON_FRAMES = (0xC0, 0xC1, 0xC2)
 
 
 def _decoded(value: Any, *operations: Any) -> NDArray[np.uint8]:
-    return V.Decode.fuse([V.Decode(reduced_scale=False), *operations]).decode(value, 0)
+    return V.Decode._fuse([V.Decode(reduced_scale=False), *operations]).decode(value, 0)
 
 
 class Picture:

@@ -13,7 +13,7 @@ from spdl_nodes.dataloader.trace import EMPTY, Trace, of_sample
 from spdl_nodes.engine.errors import PipelineFailure, describe, escaped_stop, release_frames
 from spdl_nodes.engine.options import Catch
 from spdl_nodes.engine.seeds import make_key
-from spdl_nodes.vision.stock_datasets import Fusion, fuse
+from spdl_nodes.vision._stock import FusedDataset, fuse
 
 _ATTEMPTS = 10
 _NO_CHOICE = (
@@ -42,9 +42,9 @@ class Recipe:
     samples_all: bool
     snapshot_every: int | None
 
-    def fusion(self) -> Fusion:
+    def fusion(self) -> FusedDataset:
         if not self.native:
-            return Fusion("nothing fused: native=False")
+            return FusedDataset("nothing fused: native=False")
         return fuse(self.dataset, self.collate_fn, self.batched)
 
 

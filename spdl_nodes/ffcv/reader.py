@@ -1,3 +1,5 @@
+"""A file's header and rows, for code that looks at `loader.reader`."""
+
 import os
 from collections.abc import Mapping
 from functools import cached_property

@@ -1,3 +1,5 @@
+"""`DatasetWriter`."""
+
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -24,7 +26,14 @@ _MAX_CHUNK = 32
 
 
 class DatasetWriter:
-    """Writes a `.beton`, which appears whole or not at all, as `sn.write_beton` does."""
+    """Writes a `.beton`, which appears whole or not at all, as `sn.write_beton` does.
+
+    Args:
+        fname: A local file.
+        fields: The fields to store, by name, in the order of a sample's values.
+        page_size: As for `sn.write_beton`.
+        num_workers: How many encode samples at once. Below 1, one for each CPU that this rank has.
+    """
 
     def __init__(
         self,

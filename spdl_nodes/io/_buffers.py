@@ -24,7 +24,7 @@ def as_bytes(buffer: Any) -> memoryview:
     if view.format == "B" and view.strides == (1,):
         return view
     if "O" in view.format and np.asarray(view).dtype.hasobject:
-        raise TypeError("Expected a file's bytes, not an array of Python objects; pass one element")
+        raise TypeError("expected a file's bytes, not an array of Python objects; pass one element")
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
@@ -36,8 +36,8 @@ def _view_of_other(value: Any) -> memoryview:
         return memoryview(value.numpy(force=True))
     fix = "; for a path, pass sn.File(path)" if isinstance(value, str | os.PathLike) else ""
     raise TypeError(
-        "Expected a file's bytes, as bytes, a memoryview, an mmap, an array or a tensor, "
-        f"not {type(value).__name__}{fix}"
+        "expected a file's bytes, as bytes, a memoryview, an mmap, an array or a tensor, "
+        f"got {type(value).__name__}{fix}"
     ) from None
 
 

@@ -5,6 +5,9 @@ class File(os.PathLike[str]):
     """A file that has not been read yet. Decoders read it themselves, without the GIL.
 
     It is path-like, so `open(file)` and `PIL.Image.open(file)` work too.
+
+    >>> sn.File(os.devnull).read()
+    b''
     """
 
     __slots__ = ("path",)

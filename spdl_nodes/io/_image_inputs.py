@@ -62,7 +62,7 @@ def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> N
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
         if b"\0" in os.fsencode(path):
-            raise ValueError(f"A path cannot hold a null character: {path[:200]!r}")
+            raise ValueError(f"a path cannot hold a null character: {path[:200]!r}")
         return path
     if is_pil_image(value):
         return pil_pixels(value, channels, exif, max_pixels)
@@ -70,7 +70,7 @@ def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> N
         array = value.numpy(force=True)
         if array.ndim == 3 and not 1 <= len(array) <= 4:
             raise ValueError(
-                f"An image tensor must be (C, H, W) with 1 to 4 channels, not {array.shape}; "
+                f"an image tensor must be (C, H, W) with 1 to 4 channels, got {array.shape}; "
                 "permute it, or pass an (H, W, C) NumPy array"
             )
         value = array.transpose(1, 2, 0) if array.ndim == 3 else array
@@ -84,8 +84,8 @@ def encoded_bytes(value: Any) -> memoryview:
         view = memoryview(value)
     except TypeError:
         raise TypeError(
-            "An image must be a File, a path, encoded bytes, a PIL image, an array or a tensor, "
-            f"not {type(value).__name__}"
+            "an image must be a File, a path, encoded bytes, a PIL image, an array or a tensor, "
+            f"got {type(value).__name__}"
         ) from None
     if view.nbytes == 0:
         raise FormatError("it is empty; replace or remove it")
@@ -100,7 +100,7 @@ def array_pixels(array: NDArray[Any], max_pixels: int) -> NDArray[np.uint8]:
         array = array[:, :, None]
     if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
         raise ValueError(
-            f"An image array must be (H, W) or (H, W, C) with 1 to 4 channels, not {array.shape}"
+            f"an image array must be (H, W) or (H, W, C) with 1 to 4 channels, got {array.shape}"
         )
     check_size(array.shape[1], array.shape[0], max_pixels)
     if array.dtype == np.bool_:
@@ -109,7 +109,7 @@ def array_pixels(array: NDArray[Any], max_pixels: int) -> NDArray[np.uint8]:
         array = array >> 8
     elif array.dtype != np.uint8:
         raise TypeError(
-            f"Pixels must be uint8, uint16 or bool, not {array.dtype}; "
+            f"pixels must be uint8, uint16 or bool, got {array.dtype}; "
             "scale them to 0..255 and convert them to uint8"
         )
     return np.ascontiguousarray(array, dtype=np.uint8)

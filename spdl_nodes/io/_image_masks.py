@@ -26,7 +26,7 @@ def read_mask(value: Any, exif: bool, max_pixels: int) -> NDArray[Any]:
     if not isinstance(array, np.ndarray) or array.ndim == 1:
         return _decode(_stored_bytes(array), exif, max_pixels)
     if array.dtype.kind not in "biu":
-        raise TypeError(f"A mask must hold integers or bools, not {array.dtype}; convert it first")
+        raise TypeError(f"a mask must hold integers or bools, got {array.dtype}; convert it first")
     return _as_integers(array)
 
 

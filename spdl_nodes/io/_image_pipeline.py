@@ -64,11 +64,11 @@ class ImagePipeline(NamedTuple):
     ) -> "ImagePipeline":
         """Check a user's options and return the pipeline that only decodes."""
         if not isinstance(mode, str) or mode not in _CHANNELS:
-            raise ValueError(f"mode must be 'RGB', 'L' or 'RGBA', not {mode!r}")
+            raise ValueError(f"mode must be 'RGB', 'L' or 'RGBA', got {mode!r}")
         if not hasattr(max_pixels, "__index__"):
-            raise TypeError(f"max_pixels must be an integer, not {max_pixels!r}")
+            raise TypeError(f"max_pixels must be an integer, got {max_pixels!r}")
         if max_pixels < 1:
-            raise ValueError(f"max_pixels must be at least 1, not {max_pixels}")
+            raise ValueError(f"max_pixels must be at least 1, got {max_pixels}")
         max_pixels = min(operator.index(max_pixels), _native_image.MAX_SIDE**2)
         channels = _CHANNELS[mode]
         return cls(channels, exif, reduced_scale, allow_truncated, max_pixels, (), channels)

@@ -53,8 +53,8 @@ def _parse_dtype(descr: str) -> np.dtype[Any]:
 _plain_dtype = lru_cache(maxsize=256)(_parse_dtype)
 
 
-def load_npy(buffer: Any) -> NDArray[Any]:
-    """Return the array of an NPY file as a view, which is read-only if `buffer` is.
+def load_npy(buf: Any) -> NDArray[Any]:
+    """Return the array of an NPY file as a view, which is read-only if `buf` is.
 
     Arrays of Python objects are refused.
 
@@ -63,7 +63,7 @@ def load_npy(buffer: Any) -> NDArray[Any]:
     >>> sn.io.load_npy(file.getvalue()).tolist()
     [[1.0, 0.0], [0.0, 1.0]]
     """
-    view = as_bytes(buffer)
+    view = as_bytes(buf)
     descr, fortran_order, shape, count, offset = native.npy_header(view)
     # A structured dtype can be changed in place, so arrays must not share one.
     dtype = _plain_dtype(descr) if descr[0] == "'" and "," not in descr else _parse_dtype(descr)
@@ -134,15 +134,20 @@ def _restore(data: bytes, verify: bool, max_bytes: int | None) -> NpzArrays:
     return NpzArrays(memoryview(data), verify, max_bytes)
 
 
-def load_npz(buffer: Any, *, verify: bool = False, max_bytes: int | None = None) -> NpzArrays:
+def load_npz(buf: Any, *, verify: bool = False, max_bytes: int | None = None) -> NpzArrays:
     """Return a lazy mapping of an NPZ file's arrays.
 
-    Those of `np.savez` are views of `buffer`. Those of `np.savez_compressed` are inflated and
+    Those of `np.savez` are views of `buf`. Those of `np.savez_compressed` are inflated and
     checked each time that they are asked for, and are read-only.
+
+    >>> import io, numpy as np
+    >>> np.savez(file := io.BytesIO(), ids=[1, 2])
+    >>> sn.io.load_npz(file.getvalue())["ids"]
+    array([1, 2])
 
     Args:
         verify: Also check uncompressed arrays against their checksums, which reads all of them.
         max_bytes: The most that one array may inflate to. By default 1 GiB, or 100 times its
             compressed size.
     """
-    return NpzArrays(as_bytes(buffer), verify, max_bytes)
+    return NpzArrays(as_bytes(buf), verify, max_bytes)

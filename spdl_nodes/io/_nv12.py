@@ -60,10 +60,10 @@ def nv12_to_rgb(
 
     if not isinstance(t, torch.Tensor) or t.dtype != torch.uint8:
         found = t.dtype if isinstance(t, torch.Tensor) else type(t).__name__
-        raise TypeError(f"nv12_to_rgb takes a uint8 tensor, not {found}")
+        raise TypeError(f"nv12_to_rgb takes a uint8 tensor, got {found}")
     if t.ndim != 3 or t.shape[1] % 3 or t.shape[2] % 2 or not all(t.shape[1:]):
         raise ValueError(
-            f"nv12_to_rgb takes (N, H*3/2, W) frames with even H and W, not {tuple(t.shape)}; "
+            f"nv12_to_rgb takes (N, H*3/2, W) frames with even H and W, got {tuple(t.shape)}; "
             "for an odd size, pad the frames and pass crop="
         )
     if t.device.type not in ("cpu", "cuda"):
@@ -102,7 +102,7 @@ def make_job(
 ) -> tuple[Any, ...]:
     """Return the kernel's arguments: turn as `torch.rot90` does, crop, resize to `out`, flip."""
     if matrix not in MATRICES:
-        raise ValueError(f"matrix must be 'bt601', 'bt709' or 'bt2020', not {matrix!r}")
+        raise ValueError(f"matrix must be 'bt601', 'bt709' or 'bt2020', got {matrix!r}")
     sides = (surface.height, surface.width)
     _checked_size(sides)
     whole_height, whole_width = sides[::-1] if quarter_turns % 2 else sides
@@ -136,7 +136,7 @@ def _whole_numbers(values: Any, count: int, name: str, form: str) -> tuple[int, 
     except TypeError:
         numbers = ()
     if len(numbers) != count:
-        raise TypeError(f"{name} must be {form} in whole pixels, not {values!r}")
+        raise TypeError(f"{name} must be {form} in whole pixels, got {values!r}")
     return numbers
 
 
@@ -155,7 +155,7 @@ def _checked_box(crop: Sequence[int] | None, height: int, width: int) -> Box:
 def _checked_size(size: Sequence[int]) -> tuple[int, ...]:
     sides = _whole_numbers(size, 2, "size", "(H, W)")
     if not all(1 <= side <= _MAX_SIDE for side in sides):
-        raise ValueError(f"a frame's height and width must be from 1 to {_MAX_SIDE}, not {sides}")
+        raise ValueError(f"a frame's height and width must be from 1 to {_MAX_SIDE}, got {sides}")
     return sides
 
 
@@ -163,11 +163,11 @@ def _check_out(out: "torch.Tensor", shape: tuple[int, ...], t: "torch.Tensor") -
     import torch
 
     if not isinstance(out, torch.Tensor):
-        raise TypeError(f"out must be a tensor, not {type(out).__name__}")
+        raise TypeError(f"out must be a tensor, got {type(out).__name__}")
     if (out.dtype, out.shape, out.device) != (t.dtype, shape, t.device):
         raise ValueError(
             f"out must be {t.dtype} {shape} on {t.device}, "
-            f"not {out.dtype} {tuple(out.shape)} on {out.device}"
+            f"got {out.dtype} {tuple(out.shape)} on {out.device}"
         )
     if not out.numel():
         return

@@ -160,7 +160,7 @@ def _batches_of_copies(
 
 
 def iter_tar(
-    source: Any, *, max_bytes: int | None = None
+    buf_or_file: Any, *, max_bytes: int | None = None
 ) -> Iterator[tuple[str, memoryview | bytes]]:
     """Yield `(name, data)` for each regular file of a tar, and for each link to one.
 
@@ -168,11 +168,17 @@ def iter_tar(
     tar compressed with gzip, bz2, xz or zstd give `bytes`. Damage, a sparse member and a link to
     nothing raise `FormatError` with their offset, after the members before them.
 
+    >>> import io, tarfile
+    >>> with tarfile.open(fileobj=(file := io.BytesIO()), mode="w:gz") as tar:
+    ...     tar.addfile(tarfile.TarInfo("empty.txt"))
+    >>> list(sn.io.iter_tar(file.getvalue()))
+    [('empty.txt', b'')]
+
     Args:
         max_bytes: The most that one member of a compressed tar may inflate to. By default 1 GiB,
             or 100 times its compressed size.
     """
-    source = buffer_or_file(source)
+    source = buffer_or_file(buf_or_file)
     if isinstance(source, memoryview) and not detect_compression(source[:HEAD_BYTES]):
         return chain.from_iterable(_batches_of_views(source))
     file = Rereadable(BufferFile(source) if isinstance(source, memoryview) else source)

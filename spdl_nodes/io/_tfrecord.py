@@ -118,7 +118,9 @@ def stream_tfrecord(
     return chain.from_iterable(_batches_of_copies(file, offset, max_bytes))
 
 
-def iter_tfrecord(source: Any, *, max_bytes: int | None = None) -> Iterator[memoryview | bytes]:
+def iter_tfrecord(
+    buf_or_file: Any, *, max_bytes: int | None = None
+) -> Iterator[memoryview | bytes]:
     """Yield the data of each record of a TFRecord file, after checking both its checksums.
 
     An uncompressed buffer or `File` gives views. A binary file-like, which need not seek, and a
@@ -129,7 +131,7 @@ def iter_tfrecord(source: Any, *, max_bytes: int | None = None) -> Iterator[memo
         max_bytes: The most that one record of a compressed file may inflate to. By default 1 GiB,
             or 100 times its compressed size.
     """
-    source = buffer_or_file(source)
+    source = buffer_or_file(buf_or_file)
     if isinstance(source, memoryview):
         if not detect_tfrecord_compression(source[:HEAD_BYTES]):
             return chain.from_iterable(_batches_of_views(source))
@@ -138,7 +140,7 @@ def iter_tfrecord(source: Any, *, max_bytes: int | None = None) -> Iterator[memo
     return map(itemgetter(0), stream_tfrecord(file, max_bytes=max_bytes))
 
 
-def parse_example(buffer: Any) -> dict[str, Any]:
+def parse_example(buf: Any) -> dict[str, Any]:
     r"""Return the features of a serialised `tf.train.Example`.
 
     A bytes feature is a list of views; the others are 1-D float32 or int64 arrays.
@@ -148,5 +150,5 @@ def parse_example(buffer: Any) -> dict[str, Any]:
     """
     return {
         name: values if kind < 2 else np.frombuffer(values, _FEATURE_DTYPES[kind])
-        for name, kind, values in native.example_features(as_bytes(buffer))
+        for name, kind, values in native.example_features(as_bytes(buf))
     }

@@ -22,10 +22,10 @@ from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
 
 
 class _AudioOperation(SampleOperation):
-    takes_floats = True
+    _takes_floats = True
 
     @classmethod
-    def fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
+    def _fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
         return _AudioDecoder(operations, None)
 
 
@@ -36,7 +36,7 @@ class DecodeAudio(_AudioOperation):
     It is implicit before the other audio operations. One batch must have one rate.
     """
 
-    decodes: ClassVar[bool] = True
+    _decodes: ClassVar[bool] = True
     sample_rate: int | None = None
     channels: int | None = None
     _: KW_ONLY

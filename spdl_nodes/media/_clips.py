@@ -29,7 +29,7 @@ _OF_THE_START = make_key("clip")
 
 @dataclass(frozen=True)
 class _Clip(SampleOperation):
-    decodes: ClassVar[bool] = True
+    _decodes: ClassVar[bool] = True
 
     num_frames: int
     _: KW_ONLY
@@ -45,7 +45,7 @@ class _Clip(SampleOperation):
         """Return the clip's frames, given 64 random bits."""
 
     @classmethod
-    def fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
+    def _fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
         clip = operations[0] if operations else None
         if not isinstance(clip, _Clip):
             raise TypeError(
@@ -120,7 +120,7 @@ def _image_decoder(operations: Sequence[SampleOperation]) -> Any:
     """Return the decoder of `vision`'s operations, which holds their native pipeline."""
     if not operations:
         return None
-    decoder = type(operations[0]).fuse(operations)
+    decoder = type(operations[0])._fuse(operations)
     if not isinstance(getattr(decoder, "pipeline", None), ImagePipeline):
         raise TypeError(f"{operations[0]!r} is not an image operation, so it cannot act on a clip")
     return decoder

@@ -45,7 +45,7 @@ def as_function(step: Any) -> Any:
     """Return what `map` calls. Of a field's steps, it takes those that need only the batch."""
     if not isinstance(step, _STEPS):
         return step
-    function = step.on_batch() if isinstance(step, SampleOperation) else step
+    function = step._on_batch() if isinstance(step, SampleOperation) else step
     if not callable(function):
         raise TypeError(f"{step!r} goes in a field's list: .batch(n).fields(image=[...])")
     return function
@@ -53,7 +53,7 @@ def as_function(step: Any) -> Any:
 
 def check_not_first(name: str, step: Any) -> None:
     """Raise if `step`, which is not the first of its list, has to be."""
-    if isinstance(step, From | Following) or (isinstance(step, SampleOperation) and step.decodes):
+    if isinstance(step, From | Following) or (isinstance(step, SampleOperation) and step._decodes):
         raise ValueError(
             f"in field {name!r}, {type(step).__name__} must be the first of a field's operations, "
             "and appear once"

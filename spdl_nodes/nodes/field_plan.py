@@ -137,7 +137,7 @@ class _Compiler:
             if (native := _first_native(steps)) is None:
                 route.stages.append(DefaultDecode(source))
             else:  # It draws nothing, so the list's own seeds are left for the operations.
-                decoder = type(native).fuse([])
+                decoder = type(native)._fuse([])
                 route.stages.append(Native(decoder))
                 reached = _Reached(decoder)
         return self._extend(route, steps, reached)
@@ -160,7 +160,7 @@ class _Compiler:
         for stage in leader.stages:
             if isinstance(stage, Native):
                 stage.is_followed = True
-                decoder = first.follow(stage.decoder)
+                decoder = first._follow(stage.decoder)
                 route.stages.append(Native(decoder, leader=stage))
                 reached = _Reached(decoder, _spec_of(decoder), follows=True)
             elif isinstance(stage, Call):
@@ -176,7 +176,7 @@ class _Compiler:
         while _is_per_sample(steps):
             step, *rest = steps
             if isinstance(step, Branching):
-                for number, branch in enumerate(step.branches):
+                for number, branch in enumerate(step._branches):
                     own = self._extend(_branch(route, number), [*branch, *rest], reached)
                     route.branches.append(own)
                 return route
@@ -207,9 +207,9 @@ class _Compiler:
                 "that one's list"
             )
         if reached.decoder is None:
-            return type(operations[0]).fuse(operations)
+            return type(operations[0])._fuse(operations)
         has_floats = reached.spec is not None and reached.spec.dtype.is_floating_point
-        if has_floats and not operations[0].takes_floats:
+        if has_floats and not operations[0]._takes_floats:
             raise TypeError(
                 f"in field {self._name!r}, {operations[0]!r} takes whole-number pixels, but would "
                 f"get {reached.spec}; move it before the step that gives those"
@@ -223,10 +223,10 @@ class _Compiler:
         drawing = 0
         for place, given in enumerate(steps):
             if isinstance(given, Branching):
-                lists = enumerate([*branch, *steps[place + 1 :]] for branch in given.branches)
+                lists = enumerate([*branch, *steps[place + 1 :]] for branch in given._branches)
                 branches = [self._on_batch((*path, n), each, spec, earlier) for n, each in lists]
                 return [*compiled, BranchStep(branches)]
-            step: Any = given.on_batch() if isinstance(given, SampleOperation) else given
+            step: Any = given._on_batch() if isinstance(given, SampleOperation) else given
             if (step is None and given is not None) or _is_per_sample([step]):
                 field_checks.refuse_after_batch(self._name, given, earlier)
             if isinstance(step, FieldOperation):
@@ -266,7 +266,7 @@ def _checked_stack(stack: Any) -> bool | dict[str, bool]:
 def _flattened(steps: Sequence[Any]) -> Iterator[Any]:
     for step in steps:
         if isinstance(step, Branching):
-            for branch in step.branches:
+            for branch in step._branches:
                 yield from _flattened(branch)
         else:
             yield step
@@ -278,7 +278,7 @@ def _is_per_sample(steps: Sequence[Any]) -> bool:
         return False
     step = steps[0]
     if isinstance(step, Branching):
-        return any(_is_per_sample([*branch, *steps[1:]]) for branch in step.branches)
+        return any(_is_per_sample([*branch, *steps[1:]]) for branch in step._branches)
     if isinstance(step, FieldOperation):
         return step.per_sample
     return isinstance(step, SampleOperation | SampleFunction)
@@ -290,7 +290,7 @@ def _first_native(steps: Sequence[Any]) -> SampleOperation | None:
         return None
     step, *rest = steps
     if isinstance(step, Branching):
-        return next(filter(None, (_first_native([*each, *rest]) for each in step.branches)), None)
+        return next(filter(None, (_first_native([*each, *rest]) for each in step._branches)), None)
     return step if isinstance(step, SampleOperation) else _first_native(rest)
 
 

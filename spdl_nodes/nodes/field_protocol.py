@@ -50,7 +50,7 @@ class Decoder(ABC):
 
         Their values are rows of `as_tensor`, or what a `V.PerSample` has made of those.
         """
-        return type(operations[0]).fuse(operations)
+        return type(operations[0])._fuse(operations)
 
 
 class SampleOperation(ABC):
@@ -59,20 +59,20 @@ class SampleOperation(ABC):
     #: It makes random draws, so its output changes with the epoch.
     draws: ClassVar[bool] = False
     #: It says how to read the stored value, so it must be first in its list.
-    decodes: ClassVar[bool] = False
+    _decodes: ClassVar[bool] = False
     #: It may follow a step that gives floats, which an image operation may not.
-    takes_floats: ClassVar[bool] = False
+    _takes_floats: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
-    def fuse(cls, operations: Sequence["SampleOperation"]) -> Decoder:
+    def _fuse(cls, operations: Sequence["SampleOperation"]) -> Decoder:
         """Compile a field's operations, of which the first is of this class.
 
         With no operations, it gives the implicit decoder. Raises `TypeError` or `ValueError` if
         they do not form a pipeline.
         """
 
-    def on_batch(self) -> FieldOperation | None:
+    def _on_batch(self) -> FieldOperation | None:
         """Return the same step for a whole batch on any device, if there is one."""
         return None
 
@@ -85,7 +85,7 @@ class SampleFunction(ABC):
     fn: Callable[[Any], Any]
 
     @abstractmethod
-    def call(self, value: Any, seed: int) -> Any:
+    def _call(self, value: Any, seed: int) -> Any:
         """Return what becomes of `value`. An image is a `(C, H, W)` tensor."""
 
 
@@ -95,7 +95,7 @@ class Following(ABC):
     like: str
 
     @abstractmethod
-    def follow(self, leader: Decoder) -> Decoder:
+    def _follow(self, leader: Decoder) -> Decoder:
         """Return the decoder that does to this field what `leader` does to its own.
 
         It is called with the leader's seeds, and each value is a pair: this field's, and the one
@@ -105,13 +105,13 @@ class Following(ABC):
 
 
 class Branching:
-    """Splits a field into a list of outputs, one for each of `branches`.
+    """Splits a field into a list of outputs, one for each of `_branches`.
 
     The steps before it run once, and those after it are added to each branch. A branch is a list
     like a field's own, so it may hold any step, another `Branching` too.
     """
 
-    branches: Sequence[Sequence[Any]]
+    _branches: Sequence[Sequence[Any]]
 
 
 @dataclass(frozen=True)

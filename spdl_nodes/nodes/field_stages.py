@@ -86,7 +86,7 @@ class Native:
     def run(self, values: Column, seeds: Hashes, run: SampleRun, last_of: Path | None) -> Column:
         """Return tensors for the next stage, or arrays if it is the last of a list."""
         decoder = self.decoder
-        if self.first is not None and not self.first.takes_floats:
+        if self.first is not None and not self.first._takes_floats:
             run.each(self._refuse_floats, values)
         if self.leader is not None:
             theirs, seeds = run.followed[self.leader]
@@ -151,7 +151,7 @@ class Call:
             if isinstance(self.step, Declared):
                 result = self.step(_batch_of_one(value), partial(_one_row, seed, id))[0]
             else:
-                result = from_pil(self.step.call(value, int(seed)))
+                result = from_pil(self.step._call(value, int(seed)))
         if self.follower is not None and _size(result) != _size(value):
             raise ValueError(
                 f"field {self.follower!r} follows only native operations, but another step has "

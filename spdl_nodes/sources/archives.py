@@ -27,6 +27,8 @@ def read_tar(
         paths: A path, URL, glob or brace pattern, or a list of them.
         pattern: Which members to give, as in `list_files`.
         max_bytes: The most that one member may inflate to.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     return read_files(paths, TarFormat(pattern, max_bytes), **options)
 
@@ -41,5 +43,7 @@ def read_zip(
     """Like `read_tar`, for ZIP archives. Each member is inflated and checked as it is read.
 
     A local ZIP is indexed however its members are compressed.
+
+        sn.read_zip("photos.zip", "*.jpg").shuffle().map(lambda member: {"image": member[1]})
     """
     return read_files(paths, ZipFormat(pattern, max_bytes), **options)

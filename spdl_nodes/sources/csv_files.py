@@ -60,6 +60,8 @@ def read_csv(
         max_bytes: The most that one row may have; by default 1 GiB.
         batch_size: Give Arrow record batches of this many rows. See docs/tables.md for it, and for
             `shuffle_rows` and `drop_last`.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     for option, character in (("delimiter", delimiter), ("quote", quote)):
         _check_character(option, character)

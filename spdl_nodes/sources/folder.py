@@ -41,6 +41,14 @@ def list_files(
     the path below `root`, where `**` stands for any number of folders. Letter case is ignored.
     The order is sorted, and hidden files and system litter are left out. `root` may be a URL,
     which is listed at once; its files download when they are read.
+
+        sn.list_files("train", "*.jpg").shuffle().map(lambda file: {"image": file})
+
+    Args:
+        root: A local folder or a URL.
+        pattern: Which files to give.
+        options: For a URL: `storage_options`, `retries`, `cache_dir` and `cache_bytes`. See
+            docs/storage.md.
     """
     wanted = Pattern(pattern)
     folder = _existing_folder(root, options)
@@ -59,6 +67,8 @@ def image_folder(root: str | os.PathLike[str], **options: Unpack[StorageOptions]
     Classes are numbered by their sorted folder names, which `.classes` lists, and samples come in
     torchvision's order. Hidden files and folders, and system litter, are left out. `root` may be
     a URL, as in `list_files`.
+
+        sn.image_folder("train").shuffle().batch(64).fields(image=[V.RandomResizedCrop(224)])
     """
     return _class_folder(_existing_folder(root, options), "image", EXTENSIONS, "cat/1.jpg")
 

@@ -37,6 +37,8 @@ def read_jsonl(
         max_bytes: The most that one line may have; by default 1 GiB.
         batch_size: Give Arrow record batches of this many rows. See docs/tables.md for it, and for
             `shuffle_rows`, `drop_last` and `schema`.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     columns = column_names("columns", columns)
     lines = JsonLinesFormat(columns, encoding, max_bytes, options.get("on_error"))
@@ -64,6 +66,8 @@ def read_json(
         whole: Give one item for each file, even if it is an array.
         encoding: For files without a byte-order mark; by default UTF-8.
         max_bytes: The most that one item's text may have; by default 1 GiB.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     files = JsonFormat(encoding, max_bytes, options.get("on_error"), whole=bool(whole) or None)
     return read_files(paths, files, **options)

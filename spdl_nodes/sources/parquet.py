@@ -38,6 +38,8 @@ def read_parquet(
             mixed at a time. With False, a `.shuffle()` permutes only the row groups.
         drop_last: Leave out a last batch that is short.
         schema: A `pyarrow.Schema` to cast all files to. A column that a file lacks is null.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     require("pyarrow", "tables", "read_parquet")
     from spdl_nodes.sources.parquet_format import ParquetGroups, ParquetStream

@@ -30,5 +30,7 @@ def read_tfrecord(
             `float` for one that holds one value, and `list` for whatever is stored.
         parse: False gives each record's bytes.
         max_bytes: The most that one record may inflate to.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     return read_files(paths, TFRecordFormat(features, parse, max_bytes), **options)

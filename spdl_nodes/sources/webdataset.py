@@ -28,5 +28,7 @@ def read_webdataset(
         split: The dot of the base name at which the key ends, or a compiled regular expression
             whose two groups are a whole name's key and field. Fields are in lower case.
         max_bytes: The most that one member of a compressed shard may inflate to.
+        options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
+            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
     """
     return read_files(paths, WebDatasetFormat(split, max_bytes), **options)

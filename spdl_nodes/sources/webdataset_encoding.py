@@ -37,7 +37,7 @@ _BINARY = {
 def key_of(sample: Any, number: int) -> str:
     if not isinstance(sample, Mapping):
         raise TypeError(
-            f"a sample must be a dict by extension, like {{'jpg': file, 'cls': 3}}, not "
+            f"a sample must be a dict by extension, like {{'jpg': file, 'cls': 3}}, got "
             f"{type(sample).__name__}; make one with .map()"
         )
     key = sample.get("__key__", f"{number:09d}")
@@ -56,7 +56,7 @@ def members_of(sample: Mapping[Any, Any], key: str) -> list[tuple[str, bytes | m
     members: dict[str, tuple[str, bytes | memoryview]] = {}
     for field, value in sample.items():
         if not isinstance(field, str) or not field or "/" in field or "\0" in field:
-            raise ValueError(f"a field's name must be an extension, like 'jpg', not {field!r}")
+            raise ValueError(f"a field's name must be an extension, like 'jpg', got {field!r}")
         if _RESERVED.match(field):
             continue
         if field.lower() in members:
@@ -137,7 +137,7 @@ def _arrays(kind: str, value: Any) -> memoryview:
             for name, each in value.items():
                 archive.writestr(zipfile.ZipInfo(f"{name}.npy"), _arrays("npy", each))
     else:
-        raise TypeError(f"an npz field takes a dict of arrays, not {type(value).__name__}")
+        raise TypeError(f"an npz field takes a dict of arrays, got {type(value).__name__}")
     return output.getbuffer()
 
 
@@ -145,7 +145,7 @@ def _image(kind: str, value: Any) -> memoryview:
     if not is_pil_image(value):
         if not isinstance(value, np.ndarray | torch.Tensor):
             raise TypeError(
-                f"a {kind} field takes encoded bytes, a PIL image, an array or a tensor, not "
+                f"a {kind} field takes encoded bytes, a PIL image, an array or a tensor, got "
                 f"{type(value).__name__}; for a path, pass sn.File(path)"
             )
         pixels = _array(value)

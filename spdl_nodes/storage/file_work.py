@@ -43,7 +43,7 @@ class Opener:
             return file.location.using(self._storage)
         if not isinstance(file, str | os.PathLike):
             raise TypeError(
-                f"expected a path, a URL or a File, not {type(file).__name__}; "
+                f"expected a path, a URL or a File, got {type(file).__name__}; "
                 "if that is one field of the item, name it with key="
             )
         return Location(address_of(file), self._storage)
@@ -187,12 +187,12 @@ def _name_of(data: Any) -> str | None:
 def _view(data: Any) -> memoryview:
     if isinstance(data, str | os.PathLike):  # Text from a data set must never choose a file.
         raise TypeError(
-            f"expected bytes or a file, not {type(data).__name__}; put .open_files() or "
+            f"expected bytes or a file, got {type(data).__name__}; put .open_files() or "
             ".read_files() first if it is a path or a URL, and encode it if it is text"
         )
     if isinstance(data, Mapping | tuple | list):
         raise TypeError(
-            f"expected bytes or a file, not {type(data).__name__}; name the field with key=, "
+            f"expected bytes or a file, got {type(data).__name__}; name the field with key=, "
             "as in key=1 for (name, data)"
         )
     return as_bytes(data)

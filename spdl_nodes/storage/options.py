@@ -107,7 +107,7 @@ def _as_dict(options: Any) -> dict[str, Any]:
     if not isinstance(options, Mapping):
         raise TypeError(  # Without the value, which may be a secret.
             "storage_options must be a dict, or a function that returns one, "
-            f"not {type(options).__name__}"
+            f"got {type(options).__name__}"
         )
     return dict(options)
 

@@ -16,7 +16,12 @@ from spdl_nodes.tables._arrays import Columns
 
 
 class Compose:
-    """Apply `steps` one after another, in one stage. Any function of a batch may be among them."""
+    """Apply `steps` one after another, in one stage. Any function of a batch may be among them.
+
+    >>> steps = Compose(Filter(pc.field("a") > 1), Drop("a"))
+    >>> steps(pa.record_batch({"a": [1, 2], "b": [3, 4]})).to_pydict()
+    {'b': [4]}
+    """
 
     def __init__(self, *steps: Any) -> None:
         self._steps = steps[0] if len(steps) == 1 and isinstance(steps[0], list | tuple) else steps
@@ -123,7 +128,11 @@ class Filter(_Computed):
 
 
 class Drop:
-    """Leave these columns out."""
+    """Leave these columns out.
+
+    >>> Drop("b")(pa.record_batch({"a": [1], "b": [2]})).to_pydict()
+    {'a': [1]}
+    """
 
     def __init__(self, *columns: Columns) -> None:
         self._columns = [name for each in columns for name in _arrays.names_of(each)]
@@ -142,8 +151,8 @@ class Pandas:
     Whole numbers with nulls arrive as pandas' nullable integers: as floats, large ids would change.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._function = function
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._function = fn
 
     def __call__(self, batch: RecordBatch) -> RecordBatch:
         pandas, batch = import_module("pandas"), as_batch(batch)
@@ -166,8 +175,8 @@ def _has_nested(batch: RecordBatch) -> bool:
 class Polars:
     """Apply a function from a Polars `DataFrame` to another, or to a `LazyFrame`."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self._function = function
+    def __init__(self, fn: Callable[[Any], Any]) -> None:
+        self._function = fn
 
     def __call__(self, batch: RecordBatch) -> RecordBatch:
         polars = import_module("polars")

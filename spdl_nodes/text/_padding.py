@@ -22,7 +22,7 @@ class Pad:
     """For `.collate`: pads a list of sequences, or of dicts that hold them, along the first axis.
 
     Sequences give "tokens" and a bool "attention_mask", which is False for padding. In dicts, the
-    field `key`, by default "tokens" or "input_ids", is padded with `value` and has that mask. Other
+    field `key`, by default "tokens" or "input_ids", is padded with `pad` and has that mask. Other
     sequences of numbers are padded with what `fields` gives, or else 0, and "labels" with -100;
     those in `fields` get a mask too, `name_mask`. Numbers are stacked, and the rest stays in lists.
 
@@ -36,7 +36,7 @@ class Pad:
 
     def __init__(
         self,
-        value: float = 0,
+        pad: float = 0,
         *,
         multiple_of: int = 1,
         length: int | None = None,
@@ -44,13 +44,11 @@ class Pad:
         key: str | None = None,
         fields: Mapping[str, float] | None = None,
     ) -> None:
-        if not isinstance(value, float | Real):
-            advice = "; write .collate(Pad())" if isinstance(value, list) else ""
-            raise TypeError(
-                f"the value to pad with must be a number, got {describe(value)}{advice}"
-            )
+        if not isinstance(pad, float | Real):
+            advice = "; write .collate(Pad())" if isinstance(pad, list) else ""
+            raise TypeError(f"the value to pad with must be a number, got {describe(pad)}{advice}")
         one_of("side", side, ("right", "left"))
-        self._value, self._side, self._key = value, side, key
+        self._pad, self._side, self._key = pad, side, key
         self._multiple_of = whole_number("multiple_of", multiple_of, least=1)
         self._length = None if length is None else whole_number("length", length, least=1)
         self._fills = checked_fills(fields)
@@ -77,7 +75,7 @@ class Pad:
         for name in items[0]:
             values = [item[name] for item in items]
             if name == key:
-                batch[name], masks[_MASK] = self._padded(name, values, self._value)
+                batch[name], masks[_MASK] = self._padded(name, values, self._pad)
             elif name in self._fills:
                 batch[name], masks[f"{name}_mask"] = self._padded(name, values, self._fills[name])
             else:

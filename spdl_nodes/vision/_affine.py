@@ -40,7 +40,7 @@ class Warping(ImageOperation):
 def _check_bounded(name: str, value: Any, counts: tuple[int, ...]) -> tuple[float, ...]:
     numbers = check_numbers(name, value, counts)
     if max(map(abs, numbers)) > _LARGEST:
-        raise ValueError(f"{name} must be from {-_LARGEST} to {_LARGEST}, not {value!r}")
+        raise ValueError(f"{name} must be from {-_LARGEST} to {_LARGEST}, got {value!r}")
     return numbers
 
 
@@ -50,7 +50,7 @@ def _check_angles(name: str, value: Any, counts: tuple[int, ...] = (1, 2)) -> tu
     if len(angles) == 1:
         angles = (0 - angles[0], angles[0])
     if angles[0] > angles[1] or angles[-2] > angles[-1]:
-        raise ValueError(f"{name} must be a number from 0 up, or (min, max), not {value!r}")
+        raise ValueError(f"{name} must be a number from 0 up, or (min, max), got {value!r}")
     return angles
 
 
@@ -123,12 +123,12 @@ class RandomAffine(Warping):
         if self.translate is not None:
             translate = check_numbers("translate", self.translate, (2,))
             if not all(0 <= fraction <= 1 for fraction in translate):
-                raise ValueError(f"translate must be from 0 to 1, not {self.translate!r}")
+                raise ValueError(f"translate must be from 0 to 1, got {self.translate!r}")
             self._store(translate=translate)
         if self.scale is not None:
             low, high = _check_bounded("scale", self.scale, (2,))
             if not 1 / _LARGEST <= low <= high:
-                raise ValueError(f"scale must be (min, max), above zero, not {self.scale!r}")
+                raise ValueError(f"scale must be (min, max), above zero, got {self.scale!r}")
             self._store(scale=(low, high))
         if self.shear is not None:
             self._store(shear=_check_angles("shear", self.shear, (1, 2, 4)))

@@ -39,10 +39,10 @@ def _as_tuple(name: str, value: Any, kind: type, noun: str, counts: tuple[int, .
     plain = value.tolist() if hasattr(value, "tolist") else value
     items = tuple(plain) if isinstance(plain, list | tuple) else (plain,)
     if not all(isinstance(item, kind) and not isinstance(item, bool) for item in items):
-        raise TypeError(f"{name} takes {noun}, not {value!r}")
+        raise TypeError(f"{name} takes {noun}, got {value!r}")
     if len(items) not in counts:
         allowed = " or ".join(map(str, counts))
-        raise ValueError(f"{name} takes {allowed} {noun}, not {value!r}")
+        raise ValueError(f"{name} takes {allowed} {noun}, got {value!r}")
     return items
 
 
@@ -51,20 +51,20 @@ def check_integers(
 ) -> tuple[int, ...]:
     items = _as_tuple(name, value, numbers.Integral, "integers", counts)
     if not all(low <= item <= high for item in items):
-        raise ValueError(f"{name} must be from {low} to {high}, not {value!r}")
+        raise ValueError(f"{name} must be from {low} to {high}, got {value!r}")
     return tuple(map(int, items))
 
 
 def check_numbers(name: str, value: Any, counts: tuple[int, ...]) -> tuple[float, ...]:
     items = _as_tuple(name, value, numbers.Real, "numbers", counts)
     if not all(map(math.isfinite, items)):
-        raise ValueError(f"{name} must be finite, not {value!r}")
+        raise ValueError(f"{name} must be finite, got {value!r}")
     return tuple(map(float, items))
 
 
 def check_flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, not {value!r}")
+        raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 
 
@@ -77,35 +77,35 @@ def check_size(size: Any) -> tuple[int, int]:
 def check_range(name: str, value: Any) -> tuple[float, float]:
     low, high = check_numbers(name, value, (2,))
     if not 0 <= low <= high or high == 0:
-        raise ValueError(f"{name} must be (min, max) with 0 <= min <= max, 0 < max, not {value!r}")
+        raise ValueError(f"{name} must be (min, max) with 0 <= min <= max, 0 < max, got {value!r}")
     return low, high
 
 
 def check_ratio(ratio: Any) -> tuple[float, float]:
     low, high = check_range("ratio", ratio)
     if low == 0:
-        raise ValueError(f"ratio must be above zero, not {ratio!r}")
+        raise ValueError(f"ratio must be above zero, got {ratio!r}")
     return low, high
 
 
 def check_probability(p: Any) -> float:
     (probability,) = check_numbers("p", p, (1,))
     if not 0 <= probability <= 1:
-        raise ValueError(f"p must be from 0 to 1, not {p!r}")
+        raise ValueError(f"p must be from 0 to 1, got {p!r}")
     return probability
 
 
 def check_fill(fill: Any) -> int | tuple[int, ...]:
     levels = check_numbers("fill", 0 if fill is None else fill, (1, 3, 4))
     if not all(0 <= level <= 255 and level.is_integer() for level in levels):
-        raise ValueError(f"fill must be from 0 to 255, in whole levels, not {fill!r}")
+        raise ValueError(f"fill must be from 0 to 255, in whole levels, got {fill!r}")
     return int(levels[0]) if len(levels) == 1 else tuple(map(int, levels))
 
 
 def check_padding(padding: Any, mode: Any) -> tuple[int, ...]:
     """Return (left, top, right, bottom)."""
     if mode not in PADDING_MODES:
-        raise ValueError(f"padding_mode must be one of {PADDING_MODES}, not {mode!r}")
+        raise ValueError(f"padding_mode must be one of {PADDING_MODES}, got {mode!r}")
     sides = check_integers("padding", padding, (1, 2, 4), low=0)
     return sides * (4 // len(sides))
 
@@ -118,7 +118,7 @@ def check_interpolation(value: Any, allowed: tuple[str, ...] = INTERPOLATIONS) -
     if name == "nearest-exact":  # Pillow's nearest, which is ours, is the exact one.
         name = "nearest"
     if name not in allowed:
-        raise ValueError(f"interpolation must be one of {allowed}, not {value!r}")
+        raise ValueError(f"interpolation must be one of {allowed}, got {value!r}")
     return str(name)
 
 
@@ -127,7 +127,7 @@ def check_antialias(antialias: Any, interpolation: str) -> bool:
         return True
     if not check_flag("antialias", antialias) and interpolation not in INTERPOLATIONS[:3]:
         raise ValueError(
-            f"antialias=False needs one of {INTERPOLATIONS[:3]}, not {interpolation!r}"
+            f"antialias=False needs one of {INTERPOLATIONS[:3]}, got {interpolation!r}"
         )
     return bool(antialias)
 

@@ -29,7 +29,7 @@ def _check_spread(
     if not bounds[0] <= low <= high <= bounds[1]:
         raise ValueError(
             f"{name} must be a number from 0 up, or (min, max), that stays within {bounds}, "
-            f"not {value!r}"
+            f"got {value!r}"
         )
     return None if low == high == neutral else (low, high)
 
@@ -77,7 +77,7 @@ class Grayscale(ImageOperation):
     def __post_init__(self) -> None:
         if self.num_output_channels not in (1, 3):
             raise ValueError(
-                f"num_output_channels must be 1 or 3, not {self.num_output_channels!r}"
+                f"num_output_channels must be 1 or 3, got {self.num_output_channels!r}"
             )
         self._store(num_output_channels=int(self.num_output_channels))
 
@@ -109,10 +109,10 @@ class GaussianBlur(ImageOperation):
     def __post_init__(self) -> None:
         sides = check_integers("kernel_size", self.kernel_size, (1, 2), 1, MAX_KERNEL_SIDE)
         if not all(side % 2 for side in sides):
-            raise ValueError(f"kernel_size must be odd, not {self.kernel_size!r}")
+            raise ValueError(f"kernel_size must be odd, got {self.kernel_size!r}")
         sigma = check_numbers("sigma", self.sigma, (1, 2))
         if not 0 < sigma[0] <= sigma[-1]:
-            raise ValueError(f"sigma must be above zero, or such a (min, max), not {self.sigma!r}")
+            raise ValueError(f"sigma must be above zero, or such a (min, max), got {self.sigma!r}")
         self._store(kernel_size=(sides[0], sides[-1]), sigma=(sigma[0], sigma[-1]))
 
     def _extend(self, fusion: Fusion) -> Fusion:
@@ -215,7 +215,7 @@ class RandomAdjustSharpness(_RandomAdjustment):
         super().__post_init__()
         (factor,) = check_numbers("sharpness_factor", self.sharpness_factor, (1,))
         if factor < 0:
-            raise ValueError(f"sharpness_factor must be 0 or more, not {self.sharpness_factor!r}")
+            raise ValueError(f"sharpness_factor must be 0 or more, got {self.sharpness_factor!r}")
         self._store(sharpness_factor=factor)
 
     def _extend(self, fusion: Fusion) -> Fusion:

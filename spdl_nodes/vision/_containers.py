@@ -27,11 +27,11 @@ class RandomApply(ImageOperation):
 
     def __post_init__(self) -> None:
         if not isinstance(self.transforms, list | tuple) or not self.transforms:
-            raise TypeError(f"transforms must be a list of operations, not {self.transforms!r}")
+            raise TypeError(f"transforms must be a list of operations, got {self.transforms!r}")
         for transform in self.transforms:
             if not isinstance(transform, ImageOperation):
                 raise TypeError(
-                    f"RandomApply takes the native operations of spdl_nodes.vision, not "
+                    f"RandomApply takes the native operations of spdl_nodes.vision, got "
                     f"{transform!r}; for others, put torchvision's RandomApply in V.PerSample"
                 )
         self._store(transforms=tuple(self.transforms), p=check_probability(self.p))
@@ -70,11 +70,11 @@ class Views(Branching):
         if not views or not all(isinstance(view, list | tuple) for view in views):
             raise TypeError(
                 f"Views takes a list of operations for each view, like Views([...], [...]), "
-                f"not {views!r}"
+                f"got {views!r}"
             )
         if any(isinstance(step, list | tuple) for view in views for step in view):
             raise TypeError("Views takes each view as an argument; unpack them, like Views(*views)")
-        self.branches = tuple(map(tuple, views))
+        self._branches = tuple(map(tuple, views))
 
     def __repr__(self) -> str:
-        return f"Views({', '.join(repr(list(view)) for view in self.branches)})"
+        return f"Views({', '.join(repr(list(view)) for view in self._branches)})"

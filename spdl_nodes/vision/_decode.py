@@ -21,7 +21,7 @@ class Decode(ImageOperation):
         max_pixels: Refuse a larger image, or a larger result of any operation, before making it.
     """
 
-    decodes = True
+    _decodes = True
 
     mode: Literal["RGB", "L", "RGBA"] = "RGB"
     exif: bool = False

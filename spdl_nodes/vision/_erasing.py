@@ -50,11 +50,11 @@ class RandomErasing(ImageOperation):
     def __post_init__(self) -> None:
         scale = check_range("scale", self.scale)
         if scale[1] > 1:
-            raise ValueError(f"scale must be from 0 to 1, not {self.scale!r}")
+            raise ValueError(f"scale must be from 0 to 1, got {self.scale!r}")
         if not isinstance(self.value, str):
             self._store(value=check_numbers("value", self.value, (1, 3, 4)))
         elif self.value != "random":
-            raise ValueError(f"value must be numbers or 'random', not {self.value!r}")
+            raise ValueError(f"value must be numbers or 'random', got {self.value!r}")
         self._store(
             p=check_probability(self.p),
             scale=scale,
@@ -105,6 +105,6 @@ class Cutout(ImageOperation):
     def _extend(self, fusion: Fusion) -> Fusion:
         fusion.require_bytes(self)
         if fusion.size and self.size > min(fusion.size):
-            raise ValueError(f"A square of {self.size} does not fit in an image of {fusion.size}")
+            raise ValueError(f"a square of {self.size} does not fit in an image of {fusion.size}")
         fill = native_fill(self.fill, fusion.channels)
         return fusion.then(("cutout", self.size, fill), fusion.size)

@@ -33,7 +33,7 @@ _TO_CORNERS: dict[str, NDArray[Any]] = {
 
 def _check_like(like: Any) -> None:
     if not isinstance(like, str):
-        raise TypeError(f"like must be the name of an image field, not {like!r}")
+        raise TypeError(f"like must be the name of an image field, got {like!r}")
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,12 @@ class Mask(Following):
     def __post_init__(self) -> None:
         _check_like(self.like)
         if not isinstance(self.dtype, torch.dtype) or self.dtype not in _ID_TYPES:
-            raise ValueError(f"dtype must be one of {tuple(_ID_TYPES)}, not {self.dtype!r}")
+            raise ValueError(f"dtype must be one of {tuple(_ID_TYPES)}, got {self.dtype!r}")
         limits = torch.iinfo(torch.int32 if self.dtype == torch.int64 else self.dtype)
         (fill,) = check_integers("fill", self.fill, (1,), limits.min, limits.max)
         object.__setattr__(self, "fill", fill)
 
-    def follow(self, leader: Decoder) -> Decoder:
+    def _follow(self, leader: Decoder) -> Decoder:
         return _MaskDecoder(self, leader)
 
 
@@ -92,15 +92,15 @@ class Boxes(Following):
         _check_like(self.like)
         name = _format_name(self.format)
         if name not in _TO_CORNERS:
-            raise ValueError(f"format must be one of {tuple(_TO_CORNERS)}, not {self.format!r}")
+            raise ValueError(f"format must be one of {tuple(_TO_CORNERS)}, got {self.format!r}")
         object.__setattr__(self, "format", name)
         if self.min_size is not None:
             (min_size,) = check_numbers("min_size", self.min_size, (1,))
             if min_size <= 0:
-                raise ValueError(f"min_size must be above zero or None, not {self.min_size!r}")
+                raise ValueError(f"min_size must be above zero or None, got {self.min_size!r}")
             object.__setattr__(self, "min_size", min_size)
 
-    def follow(self, leader: Decoder) -> Decoder:
+    def _follow(self, leader: Decoder) -> Decoder:
         return _BoxDecoder(self, leader)
 
 
@@ -234,22 +234,22 @@ class _BoxDecoder(_Follower):
             canvas = tuple(getattr(value, "canvas_size", size))
             if (form, canvas) != (self._boxes.format, size):
                 raise ValueError(
-                    f"These boxes are {form} on a canvas of {canvas}, but {self._boxes!r} was "
+                    f"these boxes are {form} on a canvas of {canvas}, but {self._boxes!r} was "
                     f"asked for, on an image of {size}"
                 )
             value = value.double().numpy(force=True)
         rows = np.array(value) if isinstance(value, np.ndarray | list | tuple) else None
         if rows is None or rows.dtype.kind not in "iuf":
             raise TypeError(
-                f"Boxes takes numbers in a list, an array or a tensor, not {value!r:.100}; "
+                f"Boxes takes numbers in a list, an array or a tensor, got {value!r:.100}; "
                 "parse them in a .map() first"
             )
         rows = rows.reshape(0, 4) if rows.shape == (0,) else np.atleast_2d(rows)
         if rows.ndim != 2 or rows.shape[1] < 4:
-            raise ValueError(f"Boxes must be (K, 4) or have more columns, not {rows.shape}")
+            raise ValueError(f"Boxes must be (K, 4) or have more columns, got {rows.shape}")
         if (np.abs(rows[:, 4:]) > 2**24).any():
             raise ValueError(
-                "A column after the box is over 2**24, where float32 rounds whole numbers; "
+                "a column after the box is over 2**24, where float32 rounds whole numbers; "
                 "keep it in a field of its own"
             )
         return rows.astype(np.float64)

@@ -54,7 +54,7 @@ class Fusion:
 
     def then(self, native_operation: tuple[Any, ...], size: tuple[int, int] | None) -> Self:
         if self.pipeline.paints and native_operation[0] != "random_erasing":
-            raise ValueError("No crop or flip can follow RandomErasing on floats; erase last")
+            raise ValueError("no crop or flip can follow RandomErasing on floats; erase last")
         operations = (*self.pipeline.operations, native_operation)
         return replace(self.with_pipeline(operations=operations), size=size)
 
@@ -92,7 +92,7 @@ class ImageOperation(SampleOperation):
             object.__setattr__(self, name, value)
 
     @classmethod
-    def fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
+    def _fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
         return ImageDecoder(Fusion(ImagePipeline()).extended(operations))
 
 
@@ -117,7 +117,7 @@ class ImageDecoder(Decoder):
     def resume(self, operations: Sequence[SampleOperation]) -> Decoder:
         if self._floats_from:
             raise ValueError(
-                f"Image operations take bytes, but {self._floats_from} has made floats before "
+                f"image operations take bytes, but {self._floats_from} has made floats before "
                 f"{list(operations)}; move {self._floats_from} after PerSample or Views"
             )
         channels = self.pipeline.result_channels

@@ -61,7 +61,7 @@ class Resize(ImageOperation):
             if len(sides) == 2 or (sides and max_size <= sides[0]):
                 raise ValueError(
                     f"max_size={max_size} needs size to be one smaller integer or None, "
-                    f"not {self.size!r}"
+                    f"got {self.size!r}"
                 )
             self._store(max_size=max_size)
         elif not sides:
@@ -192,7 +192,7 @@ class CenterSquare(ImageOperation):
     def __post_init__(self) -> None:
         (ratio,) = check_numbers("ratio", self.ratio, (1,))
         if not 0 < ratio <= 1:
-            raise ValueError(f"ratio must be above 0 and at most 1, not {self.ratio!r}")
+            raise ValueError(f"ratio must be above 0 and at most 1, got {self.ratio!r}")
         self._store(ratio=ratio)
 
     def _extend(self, fusion: Fusion) -> Fusion:

@@ -28,12 +28,12 @@ class _Mixing(FieldOperation):
     def __post_init__(self) -> None:
         (self.alpha,) = check_numbers("alpha", self.alpha, (1,))
         if self.alpha <= 0:
-            raise ValueError(f"alpha must be above 0, not {self.alpha!r}")
+            raise ValueError(f"alpha must be above 0, got {self.alpha!r}")
         if self.num_classes is not None:
             self.num_classes = whole_number("num_classes", self.num_classes, least=1)
         if not isinstance(self.labels_getter, str):
             raise TypeError(
-                "labels_getter takes the name of the labels' field, like 'cls', not "
+                "labels_getter takes the name of the labels' field, like 'cls', got "
                 f"{describe(self.labels_getter)}"
             )
         self.other_fields = ("label" if self.labels_getter == "default" else self.labels_getter,)
@@ -57,7 +57,7 @@ class _Mixing(FieldOperation):
             or len(labels) != count
         ):
             found = tuple(labels.shape) if isinstance(labels, torch.Tensor) else describe(labels)
-            raise ValueError(f"{kind} needs field {name!r} to be (N,) or (N, classes), not {found}")
+            raise ValueError(f"{kind} needs field {name!r} to be (N,) or (N, classes), got {found}")
         if labels.ndim == 2:
             if classes not in (None, labels.shape[1]):
                 raise ValueError(
@@ -92,7 +92,7 @@ class MixUp(_Mixing):
 
     def declare(self, given: SampleSpec) -> SampleSpec:
         if given.dtype != torch.uint8 and not given.dtype.is_floating_point:
-            raise TypeError(f"MixUp takes uint8 or floats, not {given.dtype}")
+            raise TypeError(f"MixUp takes uint8 or floats, got {given.dtype}")
         return given
 
     def _mix(self, batch: torch.Tensor, out: torch.Tensor, share: float, rows: Rows) -> float:
@@ -155,11 +155,11 @@ class RandomChoice(FieldOperation):
         self, transforms: Sequence[FieldOperation], p: Sequence[float] | None = None
     ) -> None:
         if not isinstance(transforms, list | tuple) or not transforms:
-            raise TypeError(f"RandomChoice takes a list of operations, not {describe(transforms)}")
+            raise TypeError(f"RandomChoice takes a list of operations, got {describe(transforms)}")
         for each in transforms:
             if not isinstance(each, FieldOperation) or each.per_sample or each._device:
                 raise TypeError(
-                    f"RandomChoice draws once a batch, among operations like V.MixUp, not "
+                    f"RandomChoice draws once a batch, among operations like V.MixUp, got "
                     f"{each!r}. To choose for each sample, use V.RandomApply, or torchvision's "
                     "RandomChoice in V.PerSample."
                 )
@@ -180,7 +180,7 @@ class RandomChoice(FieldOperation):
         specs = {each.declare(given) for each in self.transforms}
         if len(specs) > 1:
             raise ValueError(
-                f"the operations of RandomChoice must give the same, not {sorted(map(str, specs))}"
+                f"the operations of RandomChoice must give the same, got {sorted(map(str, specs))}"
             )
         return specs.pop()
 

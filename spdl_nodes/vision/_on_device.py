@@ -73,7 +73,7 @@ class ConvertBatch(_Pointwise):
         to_floats = given.dtype == torch.uint8 or given.dtype.is_floating_point
         if given.dtype != self.dtype and not (to_floats and self.dtype.is_floating_point):
             raise TypeError(
-                f"ToDtype turns uint8 or floats into floats, not {given} to {self.dtype}"
+                f"ToDtype turns uint8 or floats into floats, got {given} to {self.dtype}"
             )
         return SampleSpec(given.shape, self.dtype, given.device)
 
@@ -97,10 +97,10 @@ class NormalizeBatch(_Pointwise):
         if len(given.shape) < 3 or not {len(self.mean), len(self.std)} <= {1, given.shape[-3]}:
             raise ValueError(
                 f"Normalize has {len(self.mean)} mean(s) and {len(self.std)} deviation(s), and "
-                f"takes (C, H, W) images with one for each channel, not {given.shape}"
+                f"takes (C, H, W) images with one for each channel, got {given.shape}"
             )
         if given.dtype != torch.uint8 and not given.dtype.is_floating_point:
-            raise TypeError(f"Normalize takes uint8 or floats, not {given.dtype}")
+            raise TypeError(f"Normalize takes uint8 or floats, got {given.dtype}")
         kept = given.dtype if given.dtype.is_floating_point else torch.float32
         return SampleSpec(given.shape, self.dtype or kept, given.device)
 

@@ -44,7 +44,7 @@ class PerSample(SampleFunction):
         name = getattr(self.fn, "__name__", type(self.fn).__name__)
         return f"PerSample({name}{', pil=True' if self.pil else ''})"
 
-    def call(self, value: Any, seed: int) -> Any:
+    def _call(self, value: Any, seed: int) -> Any:
         if self._ignores_arrays and isinstance(value, np.ndarray):
             raise TypeError(
                 f"{self!r} takes a tensor, but would get a {value.dtype} {value.shape} array; "

@@ -55,7 +55,7 @@ class Normalize(ImageOperation):
 
         return fusion.map_values("Normalize", normalize)
 
-    def on_batch(self) -> FieldOperation:
+    def _on_batch(self) -> FieldOperation:
         mean, std = (check_numbers("", each, (1, 3, 4)) for each in (self.mean, self.std))
         return NormalizeBatch(mean, std)
 
@@ -76,7 +76,7 @@ class ToDtype(ImageOperation):
 
     def __post_init__(self) -> None:
         if not isinstance(self.dtype, torch.dtype) or self.dtype not in _DTYPES:
-            raise ValueError(f"dtype must be one of {_DTYPES}, not {self.dtype!r}")
+            raise ValueError(f"dtype must be one of {_DTYPES}, got {self.dtype!r}")
         self._store(scale=check_flag("scale", self.scale))
 
     def _extend(self, fusion: Fusion) -> Fusion:
@@ -90,5 +90,5 @@ class ToDtype(ImageOperation):
 
         return fusion.map_values(fusion.floats_from or "ToDtype", convert)
 
-    def on_batch(self) -> FieldOperation:
+    def _on_batch(self) -> FieldOperation:
         return ConvertBatch(self.dtype, self.scale)

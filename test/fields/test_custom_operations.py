@@ -26,7 +26,7 @@ class Operation(sn.FieldOperation):
 
 class Split(Branching):
     def __init__(self, *branches):
-        self.branches = branches
+        self._branches = branches
 
 
 def channel_sums(**flags):

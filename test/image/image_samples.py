@@ -88,7 +88,7 @@ def png(width, height, bit_depth, color_type, rows):
 
 
 def fuse(*operations):
-    return V.Decode.fuse(operations)
+    return V.Decode._fuse(operations)
 
 
 def run(value, *operations, seed=0):

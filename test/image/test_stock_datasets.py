@@ -20,8 +20,9 @@ from torchvision.transforms import InterpolationMode, v2
 
 from spdl_nodes.engine.seeded import seeded
 from spdl_nodes.io import _native_image
-from spdl_nodes.vision import _stock_geometry, _stock_trials
-from spdl_nodes.vision.stock_datasets import fuse
+from spdl_nodes.vision._stock import fuse
+from spdl_nodes.vision._stock import geometry as stock_geometry
+from spdl_nodes.vision._stock import trials as stock_trials
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 SAMPLINGS = ("NEAREST", "BILINEAR", "BICUBIC")
@@ -250,12 +251,12 @@ def test_changes_to_augmentations_take_effect(root, monkeypatch):
 @both_versions
 def test_boxes_are_equal_where_the_last_bit_of_a_draw_counts(T):
     crop = T.RandomResizedCrop((4, 4))
-    planner = _stock_geometry.random_resized_crop(crop, _stock_geometry.Form.PIL)
+    planner = stock_geometry.random_resized_crop(crop, stock_geometry.Form.PIL)
     image = torch.empty(()).expand(3, 900_000, 1_000_000)
 
     def ours():
         plan = Mock(height=900_000, width=1_000_000)
-        assert planner(plan, _stock_geometry.Draws())
+        assert planner(plan, stock_geometry.Draws())
         return plan.crop.call_args.args
 
     def theirs():
@@ -427,8 +428,8 @@ def test_what_is_not_stock_is_left_alone(root, monkeypatch):
 
 
 def test_an_operation_that_draws_otherwise_is_left_alone(root, monkeypatch):
-    monkeypatch.setattr(_stock_trials, "_tried", [])
-    monkeypatch.setattr(_stock_geometry.Draws, "below", lambda _, count: int(torch.rand(1) * count))
+    monkeypatch.setattr(stock_trials, "_tried", [])
+    monkeypatch.setattr(stock_geometry.Draws, "below", lambda _, count: int(torch.rand(1) * count))
     dataset = datasets.ImageFolder(root, v2.Compose([v2.Resize(30), v2.RandomCrop(9)]))
     assert "RandomCrop does not fuse, as this torchvision" in assert_matches(dataset)
 
@@ -438,7 +439,7 @@ def test_fusing_draws_nothing_and_imports_nothing(root):
     assert fuse(datasets.ImageFolder(root, training(v1)), default_collate, True).fetch
     assert torch.equal(torch.get_rng_state(), state)
     output = run_script("""
-        from spdl_nodes.vision.stock_datasets import fuse
+        from spdl_nodes.vision._stock import fuse
         print(fuse([1], list, True).fetch, "torchvision" in sys.modules, "PIL" in sys.modules)
     """)
     assert output.split() == ["None", "False", "False"]

@@ -28,7 +28,7 @@ def load(samples, **fields):
 
 
 def follow(operation, value, image, *operations, seed=0):
-    return operation.follow(fuse(*operations)).decode((value, image), seed)
+    return operation._follow(fuse(*operations)).decode((value, image), seed)
 
 
 @pytest.mark.parametrize("moves", MOVES)

@@ -27,14 +27,20 @@ class BasicDecoder(Decoder):
 
 
 class IntDecoder(BasicDecoder):
+    """Gives int64 `(N, 1)`."""
+
     dtype = np.dtype(np.int64)
 
 
 class FloatDecoder(BasicDecoder):
+    """Gives float64 `(N, 1)`."""
+
     dtype = np.dtype(np.float64)
 
 
 class IntField(beton.IntField, Field):
+    """A signed 64-bit integer, which `IntDecoder` reads."""
+
     _type_id = beton.IntField._type_id
 
     def get_decoder_class(self) -> type[Operation]:
@@ -42,6 +48,8 @@ class IntField(beton.IntField, Field):
 
 
 class FloatField(beton.FloatField, Field):
+    """A 64-bit float, which `FloatDecoder` reads."""
+
     _type_id = beton.FloatField._type_id
 
     def get_decoder_class(self) -> type[Operation]:

@@ -31,6 +31,8 @@ class BytesDecoder(Decoder):
 
 
 class BytesField(beton.BytesField, Field):
+    """Bytes of any length, which `BytesDecoder` reads."""
+
     _type_id = beton.BytesField._type_id
 
     def get_decoder_class(self) -> type[Operation]:

@@ -1,3 +1,5 @@
+"""The decoders, one of which starts each pipeline."""
+
 from spdl_nodes.ffcv.fields.basics import FloatDecoder, IntDecoder
 from spdl_nodes.ffcv.fields.bytes import BytesDecoder
 from spdl_nodes.ffcv.fields.ndarray import NDArrayDecoder

@@ -9,6 +9,8 @@ from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaratio
 
 
 class NDArrayDecoder(Decoder):
+    """Gives `(N, *shape)` in the field's type."""
+
     def declare_state_and_memory(self, previous_state: State) -> Declaration:
         shape, dtype = self.field.shape, self.field.dtype
         state = replace(previous_state, jit_mode=True, shape=shape, dtype=dtype)
@@ -25,6 +27,8 @@ class NDArrayDecoder(Decoder):
 
 
 class NDArrayField(beton.NDArrayField, Field):
+    """An array of one type and shape, which `NDArrayDecoder` reads."""
+
     _type_id = beton.NDArrayField._type_id
 
     def get_decoder_class(self) -> type[Operation]:
@@ -32,4 +36,6 @@ class NDArrayField(beton.NDArrayField, Field):
 
 
 class TorchTensorField(beton.TorchTensorField, NDArrayField):
+    """A tensor of one type and shape, which `NDArrayDecoder` reads as an array."""
+
     _type_id = beton.TorchTensorField._type_id

@@ -73,7 +73,7 @@ class ResizedCropRGBImageDecoder(SimpleRGBImageDecoder):
                 return super().generate_code()
             raise TypeError(f"{type(self).__name__} must define get_crop_generator")
         choose, scale, ratio = as_under_numba(self.get_crop_generator), self.scale, self.ratio
-        resize = V.Decode.fuse([V.Resize(self._size())])
+        resize = V.Decode._fuse([V.Resize(self._size())])
 
         def decode(
             ids: NDArray[Any], out: NDArray[Any], entries: NDArray[Any], storage: Any

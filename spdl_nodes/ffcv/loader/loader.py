@@ -21,6 +21,8 @@ from spdl_nodes.nodes.ranks import find_placement
 
 
 class OrderOption(Enum):
+    """The order of a loader's samples: as stored, shuffled, or shuffled within open pages."""
+
     SEQUENTIAL = auto()
     RANDOM = auto()
     #: For a file larger than memory: each rank reads from `2 * batch_size` pages at a time.
@@ -74,8 +76,15 @@ class _Loop(Iterator[tuple[Any, ...]]):
 class Loader:
     """Gives a tuple for each batch: the file's fields in order, then any other `pipelines`.
 
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = sn.write_beton(f"{folder}/a.beton", [{"x": 1}, {"x": 2}], progress=False)
+    ...     [x.tolist() for (x,) in Loader(f"{folder}/a.beton", batch_size=2)]
+    [[[1], [2]]]
+
     Args:
         fname: A local `.beton`.
+        batch_size: The samples in a batch.
         num_workers: The threads that decode images. Below 1, one for each CPU that this rank has.
         os_cache: If False, raw images are read, and not mapped.
         order: An `OrderOption`, or a subclass of `TraversalOrder`.
@@ -85,6 +94,7 @@ class Loader:
         pipelines: For each output a list of operations and modules, a `PipelineSpec`, or None to
             leave a field out. A field that is not named gets its decoder and `ToTensor`.
         custom_fields: The class of each field that is not of a built-in kind.
+        drop_last: Leave out a last batch that is short.
         batches_ahead: How many batches to have ready.
         recompile: Never begin an epoch early. Changed operations are noticed either way.
     """
@@ -177,6 +187,7 @@ class Loader:
 
     @property
     def first_traversal_order(self) -> Sequence[int]:
+        """The numbers of the first epoch's samples."""
         return self.traversal_order.sample_order(0)
 
     def next_traversal_order(self) -> Any:

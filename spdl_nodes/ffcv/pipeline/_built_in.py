@@ -53,7 +53,7 @@ class NativeTransform(Fusing):
         return tuple(given.shape)
 
     def generate_code(self) -> Code:
-        decoder = V.Decode.fuse(self._native(self._given) or [])
+        decoder = V.Decode._fuse(self._native(self._given) or [])
 
         def transform(images: NDArray[Any], out: NDArray[Any]) -> NDArray[Any]:
             for error in decoder.decode_into(list(images), sample_seeds(len(out)), out).values():

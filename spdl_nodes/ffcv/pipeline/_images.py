@@ -28,7 +28,7 @@ class StoredImages(Decoder):
         shape: tuple[int, ...] | None,
     ) -> None:
         self._storage, self._entries = storage, entries
-        self._decoder = cast(ImageDecoder, V.Decode.fuse(operations))
+        self._decoder = cast(ImageDecoder, V.Decode._fuse(operations))
         self.shape, self.dtype = shape, self._decoder.dtype
 
     def decode_into(
@@ -75,10 +75,10 @@ class StoredImages(Decoder):
 class DecodeStored(SampleOperation):
     images: StoredImages
 
-    draws = decodes = True
+    draws = _decodes = True
 
     @classmethod
-    def fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
+    def _fuse(cls, operations: Sequence[SampleOperation]) -> Decoder:
         (only,) = operations
         assert isinstance(only, DecodeStored)
         return only.images

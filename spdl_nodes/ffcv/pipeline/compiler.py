@@ -20,8 +20,10 @@ class Compiler:
 
     @classmethod
     def compile(cls, code: F, signature: Any = None) -> F:
+        """Return `code` as it is."""
         return code
 
     @classmethod
     def get_iterator(cls) -> type[range]:
+        """Return `range`, where FFCV has Numba's `prange`."""
         return range

@@ -23,9 +23,11 @@ class Operation(ABC):
     memory_read: Callable[[Any, Any], NDArray[Any]]
 
     def accept_field(self, field: Any) -> None:
+        """Take the field that its pipeline starts from. The loader calls it."""
         self.field = field
 
     def accept_globals(self, metadata: NDArray[Any], memory_read: Any) -> None:
+        """Take that field's entries, and what reads its blobs. The loader calls it."""
         self.metadata, self.memory_read = metadata, memory_read
 
     @abstractmethod

@@ -1,7 +1,5 @@
 from spdl_nodes import vision as V
-from spdl_nodes.ffcv.pipeline._built_in import (
-    NativeTransform,
-)
+from spdl_nodes.ffcv.pipeline._built_in import NativeTransform
 from spdl_nodes.ffcv.pipeline.operation import State
 from spdl_nodes.nodes.field_protocol import SampleOperation
 
@@ -19,12 +17,18 @@ class _Jitter(NativeTransform):
 
 
 class RandomBrightness(_Jitter):
+    """With probability `p`, scales the brightness by a factor within `magnitude` of 1."""
+
     _aspect = "brightness"
 
 
 class RandomContrast(_Jitter):
+    """With probability `p`, scales the contrast by a factor within `magnitude` of 1."""
+
     _aspect = "contrast"
 
 
 class RandomSaturation(_Jitter):
+    """With probability `p`, scales the saturation by a factor within `magnitude` of 1."""
+
     _aspect = "saturation"

@@ -5,10 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import whole_number
-from spdl_nodes.ffcv.pipeline._built_in import (
-    InPlace,
-    colour,
-)
+from spdl_nodes.ffcv.pipeline._built_in import InPlace, colour
 from spdl_nodes.ffcv.pipeline._draws import numpy_draws
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, State
 from spdl_nodes.nodes.field_protocol import SampleOperation

@@ -6,11 +6,7 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import whole_number
-from spdl_nodes.ffcv.pipeline._built_in import (
-    require_array,
-    require_tensor,
-    with_indices,
-)
+from spdl_nodes.ffcv.pipeline._built_in import require_array, require_tensor, with_indices
 from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaration, Operation, State
 
 
@@ -30,6 +26,8 @@ class _Mixup(Operation):
 
 
 class ImageMixup(_Mixup):
+    """Blends each image with the one before it. Give `LabelMixup` the same arguments."""
+
     def declare_state_and_memory(self, previous_state: State) -> Declaration:
         require_array(self, previous_state)
         return previous_state, AllocationQuery(previous_state.shape, previous_state.dtype)

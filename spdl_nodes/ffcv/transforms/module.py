@@ -1,8 +1,6 @@
 import torch
 
-from spdl_nodes.ffcv.pipeline._built_in import (
-    require_tensor,
-)
+from spdl_nodes.ffcv.pipeline._built_in import require_tensor
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, Operation, State
 
 

@@ -5,11 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from spdl_nodes.ffcv.pipeline._built_in import (
-    require_array,
-    require_images,
-    with_indices,
-)
+from spdl_nodes.ffcv.pipeline._built_in import require_array, require_images, with_indices
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, Operation, State
 
 

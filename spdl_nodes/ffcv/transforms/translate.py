@@ -6,10 +6,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes import vision as V
 from spdl_nodes.engine.errors import whole_number
-from spdl_nodes.ffcv.pipeline._built_in import (
-    InPlace,
-    colour,
-)
+from spdl_nodes.ffcv.pipeline._built_in import InPlace, colour
 from spdl_nodes.ffcv.pipeline._draws import numpy_draws
 from spdl_nodes.ffcv.pipeline.operation import Code, State
 from spdl_nodes.nodes.field_protocol import SampleOperation

@@ -9,10 +9,10 @@ from torch.utils.data import default_collate
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 from spdl_nodes.engine import outbox
-from spdl_nodes.vision._stock_checks import NotStock, is_own, unwrap_folder
-from spdl_nodes.vision._stock_geometry import Draws
-from spdl_nodes.vision._stock_plan import Plan
-from spdl_nodes.vision._stock_transforms import FusedTransform, Levels, erase, take_apart
+from spdl_nodes.vision._stock.checks import NotStock, is_own, unwrap_folder
+from spdl_nodes.vision._stock.geometry import Draws
+from spdl_nodes.vision._stock.plan import Plan
+from spdl_nodes.vision._stock.transforms import FusedTransform, Levels, erase, take_apart
 
 
 class _Stack:

@@ -1,4 +1,4 @@
-"""torchvision's augmentations as steps of a plan. `_stock_geometry` describes the functions.
+"""torchvision's augmentations as steps of a plan. `geometry.py` describes the functions.
 
 The native steps give Pillow's bytes, so most fuse only on a PIL image: on a tensor, torchvision
 rounds otherwise.
@@ -17,9 +17,9 @@ from spdl_nodes.vision._arguments import (
     check_interpolation,
     check_numbers,
 )
-from spdl_nodes.vision._stock_checks import is_own
-from spdl_nodes.vision._stock_geometry import Draws, Form, Planner, Reader, chance, fill_of, is_v2
-from spdl_nodes.vision._stock_plan import Plan
+from spdl_nodes.vision._stock.checks import is_own
+from spdl_nodes.vision._stock.geometry import Draws, Form, Planner, Reader, chance, fill_of, is_v2
+from spdl_nodes.vision._stock.plan import Plan
 
 _ENHANCEMENTS = {
     "Brightness": Adjustment.BRIGHTNESS,

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from spdl_nodes.vision._stock_augment import AUGMENTATIONS
-from spdl_nodes.vision._stock_checks import stock_transform_name
-from spdl_nodes.vision._stock_geometry import GEOMETRY, Draws, Form, Planner, chance, is_v2
-from spdl_nodes.vision._stock_plan import Plan
-from spdl_nodes.vision._stock_trials import Transform, apply_all, settings, try_out
+from spdl_nodes.vision._stock.augment import AUGMENTATIONS
+from spdl_nodes.vision._stock.checks import stock_transform_name
+from spdl_nodes.vision._stock.geometry import GEOMETRY, Draws, Form, Planner, chance, is_v2
+from spdl_nodes.vision._stock.plan import Plan
+from spdl_nodes.vision._stock.trials import Transform, apply_all, settings, try_out
 
 _TO_TENSOR = ("ToTensor", "PILToTensor", "ToImage")
 #: In each of these, a pixel's new value depends only on its level and its channel.

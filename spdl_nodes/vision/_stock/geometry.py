@@ -21,7 +21,7 @@ from spdl_nodes.vision._arguments import (
     check_numbers,
     check_range,
 )
-from spdl_nodes.vision._stock_plan import Arithmetic, Border, Plan, pillow_arithmetic
+from spdl_nodes.vision._stock.plan import Arithmetic, Border, Plan, pillow_arithmetic
 
 
 class Draws:

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from spdl_nodes.engine.seeded import seeded
-from spdl_nodes.vision._stock_geometry import Draws, Form, Reader
-from spdl_nodes.vision._stock_plan import Plan, noise
+from spdl_nodes.vision._stock.geometry import Draws, Form, Reader
+from spdl_nodes.vision._stock.plan import Plan, noise
 
 Transform: TypeAlias = Callable[[Any], Any]
 
