@@ -54,8 +54,9 @@ def run_job(name: str, options: argparse.Namespace) -> dict[str, Any]:
     # Each round runs everything once, so that a slow spell of the machine is shared out.
     for round_number in range(1, options.rounds + 1):
         for workers in counts:
+            left_behind = report.slower_peers(runs, workers, options.finalists)
             for loader, folder in data.items():
-                if loader in failed:
+                if loader in failed or loader in left_behind:
                     continue
                 task = {"job": name, "loader": loader, "data": folder, "workers": workers}
                 try:
@@ -85,6 +86,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--loaders", nargs="+", metavar="NAME", help="default: all that are installed")
     add("--workers", nargs="+", type=int, metavar="N", help="default: 1, 2, 4, ... core count")
     add("--rounds", type=int, default=3, help="runs of each loader (default: 3)")
+    add("--finalists", type=int, metavar="N", help="later rounds run only the N fastest peers")
     add("--seconds", type=float, default=2, help="least timed length of a run (default: 2)")
     add("--json", type=Path, metavar="FILE", help="also write every run's figures here")
     options = parser.parse_args()
@@ -98,6 +100,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no loader is named {name!r}; choose from {', '.join(loaders)}")
     if options.rounds < 1:
         parser.error(f"--rounds must be at least 1, not {options.rounds}")
+    if options.finalists is not None and options.finalists < 1:
+        parser.error(f"--finalists must be at least 1, not {options.finalists}")
     if options.json and not options.json.parent.is_dir():
         parser.error(f"--json: the folder {options.json.parent} does not exist")
     return options

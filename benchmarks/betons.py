@@ -1,15 +1,15 @@
 """FFCV's ImageNet input. All loaders read the very same `.beton`, which spdl_nodes writes."""
 
 import tempfile
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from benchmarks import photos
-from benchmarks.job import Job
+from benchmarks.jobs import images
+from benchmarks.jobs.images import BATCH, SIZE
 
-SIZE = 224
-BATCH = 64
 NAME = "photos.beton"
 
 
@@ -24,17 +24,8 @@ def write(mode, folder):
 
 def graph(folder, workers):
     import spdl_nodes as sn
-    from spdl_nodes import vision as V
 
-    loader = (
-        sn.read_beton(folder / NAME)
-        .shuffle(seed=0)
-        .shard()
-        .batch(BATCH)
-        .fields(image=[V.RandomResizedCrop(SIZE), V.RandomHorizontalFlip()], workers=workers)
-        .prefetch(2)
-    )
-    return lambda: ((batch["image"], batch["label"]) for batch in loader)
+    return images.augmented(sn.read_beton(folder / NAME), workers)
 
 
 def ffcv_script(package, folder, workers):
@@ -53,14 +44,8 @@ def ffcv_script(package, folder, workers):
 
 
 def beton_job(mode, what):
-    job = Job(
-        title=f"A .beton of 2,048 {what} -> RandomResizedCrop(224) + flip -> uint8 batches of 64",
-        items=photos.COUNT,
-        make_data=partial(write, mode),
-        count=lambda batch: len(batch[0]),
-        describe=lambda batch: f"{batch[0].dtype} {tuple(batch[0].shape)}, {len(batch[1])} labels",
-        expected=f"torch.uint8 {(BATCH, 3, SIZE, SIZE)}, {BATCH} labels",
-    )
+    title = f"A .beton of 2,048 {what} -> RandomResizedCrop(224) + flip -> uint8 batches of 64"
+    job = replace(images.job, title=title, make_data=partial(write, mode), loaders={})
     job.loader("spdl_nodes", imports=("torch", "spdl_nodes.vision"))(graph)
     for package in ("spdl_nodes.ffcv", "ffcv"):
         job.loader(package, imports=("torch", package))(partial(ffcv_script, package))

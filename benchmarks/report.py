@@ -9,9 +9,11 @@ OPTIONAL = {"percent_of_ideal": "% of ideal", "next_us": "next(), µs", "step_ms
 OURS = "spdl_nodes"
 
 Row = dict[str, Any]
+#: The figures of each round, by loader and worker count.
+Runs = dict[tuple[str, int], list[dict[str, float]]]
 
 
-def summarize(runs: dict[tuple[str, int], list[dict[str, float]]]) -> list[Row]:
+def summarize(runs: Runs) -> list[Row]:
     """Return one row a loader and worker count, with the fastest first at each count."""
     rows = []
     for (loader, workers), samples in runs.items():
@@ -26,6 +28,13 @@ def summarize(runs: dict[tuple[str, int], list[dict[str, float]]]) -> list[Row]:
         fewest = min(own, key=lambda other: other["workers"])
         row["scaling"] = row["items_per_s"] / fewest["items_per_s"]
     return sorted(rows, key=lambda row: (row["workers"], -row["items_per_s"]))
+
+
+def slower_peers(runs: Runs, workers: int, finalists: int | None) -> list[str]:
+    """Return the peers that have run with `workers` and are not among the fastest so far."""
+    rows = [row for row in summarize(runs) if row["workers"] == workers]
+    peers = [row["loader"] for row in rows if not row["loader"].startswith(OURS)]
+    return peers[finalists:] if finalists else []
 
 
 def compare(rows: list[Row]) -> list[Row]:
@@ -68,7 +77,7 @@ def table(header: list[str], body: list[list[str]]) -> list[str]:
 
 
 def markdown(name: str, result: dict[str, Any]) -> str:
-    header = ["loader", "workers", "items/s", "spread", "scaling"]
+    header = ["loader", "workers", "items/s", "rounds", "spread", "scaling"]
     header += ["first batch, s", "CPU µs/item", "PSS, MiB"]
     optional = [figure for figure in OPTIONAL if any(figure in row for row in result["rows"])]
     header += [OPTIONAL[figure] for figure in optional]
@@ -77,6 +86,7 @@ def markdown(name: str, result: dict[str, Any]) -> str:
             row["loader"],
             str(row["workers"]),
             number(row["items_per_s"]),
+            str(len(row["runs"])),
             f"{row['spread']:.0%}",
             f"{row['scaling']:.2f}x",
             f"{row['first_batch_s']:.2f}",

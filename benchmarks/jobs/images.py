@@ -21,20 +21,21 @@ job = Job(
 )
 
 
+def augmented(source, workers, image="image", label="label"):
+    """Our graph for this job, from any source."""
+    from spdl_nodes import vision as V
+
+    operations = {image: [V.RandomResizedCrop(SIZE), V.RandomHorizontalFlip()]}
+    samples = source.shuffle(seed=0).shard()
+    loader = samples.batch(BATCH).fields(**operations, workers=workers).prefetch(2)
+    return lambda: ((batch[image], batch[label]) for batch in loader)
+
+
 @job.loader("spdl_nodes", imports=("torch", "spdl_nodes.vision"))
 def ours(root, workers):
     import spdl_nodes as sn
-    from spdl_nodes import vision as V
 
-    loader = (
-        sn.image_folder(root)
-        .shuffle(seed=0)
-        .shard()
-        .batch(BATCH)
-        .fields(image=[V.RandomResizedCrop(SIZE), V.RandomHorizontalFlip()], workers=workers)
-        .prefetch(2)
-    )
-    return lambda: ((batch["image"], batch["label"]) for batch in loader)
+    return augmented(sn.image_folder(root), workers)
 
 
 class Photos:

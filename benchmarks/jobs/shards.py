@@ -34,17 +34,9 @@ def tars(root, folder):
 
 def ours(place, workers, **options):
     import spdl_nodes as sn
-    from spdl_nodes import vision as V
 
-    loader = (
-        sn.read_webdataset(f"{place}/{NAMES}", **options)
-        .shuffle(seed=0)
-        .shard()
-        .batch(BATCH)
-        .fields(jpg=[V.RandomResizedCrop(SIZE), V.RandomHorizontalFlip()], workers=workers)
-        .prefetch(2)
-    )
-    return lambda: ((batch["jpg"], batch["cls"]) for batch in loader)
+    shards = sn.read_webdataset(f"{place}/{NAMES}", **options)
+    return images.augmented(shards, workers, image="jpg", label="cls")
 
 
 job.loader("spdl_nodes", imports=OURS, convert=tars)(ours)

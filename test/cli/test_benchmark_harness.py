@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks import report
+
 ROOT = Path(__file__).parents[2]
 TOY_JOB = """
 import os, signal, subprocess, sys
@@ -130,3 +132,12 @@ def test_the_image_job_runs_on_spdl_nodes_and_a_peer(tmp_path):
     sizes = [path.stat().st_size for path in tmp_path.rglob("*.jpg")]
     assert len(sizes) == 256
     assert 80_000 < sum(sizes) / len(sizes) < 100_000
+
+
+def test_only_peers_outside_the_finalists_are_left_behind():
+    speeds = {"spdl_nodes": 1, "slow": 2, "quick": 9, "middling": 5}
+    others = dict.fromkeys(report.FIGURES, 1)
+    runs = {(name, 2): [others | {"items_per_s": speed}] for name, speed in speeds.items()}
+    assert report.slower_peers(runs, 2, finalists=1) == ["middling", "slow"]
+    assert report.slower_peers(runs, 2, finalists=None) == []
+    assert report.slower_peers(runs, 1, finalists=1) == []
