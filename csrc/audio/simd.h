@@ -1,18 +1,14 @@
 // Runs plain loops as AVX2 where the processor has it. Both forms give the same bytes.
 #pragma once
 
-#include <cstdlib>
-#include <cstring>
+#include "../simd_setting.h"
 
 namespace spdl_nodes::audio {
 
 #ifdef __x86_64__
 inline bool has_avx2() {
-  static const bool answer = [] {
-    const char* setting = std::getenv("SPDL_NODES_SIMD");
-    const bool allowed = !setting || std::strcmp(setting, "0") != 0;
-    return allowed && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
-  }();
+  static const bool answer =
+      simd_allowed() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   return answer;
 }
 

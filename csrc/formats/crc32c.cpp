@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "../simd_setting.h"
+
 #if defined(__x86_64__)
 #include <nmmintrin.h>
 #define WITH_CRC_INSTRUCTION [[gnu::target("sse4.2")]]
@@ -86,7 +88,7 @@ WITH_CRC_INSTRUCTION uint32_t update_by_instruction(uint64_t state, Bytes bytes)
 
 bool has_crc32c_instruction() {
 #if defined(__x86_64__)
-  return __builtin_cpu_supports("sse4.2");
+  return simd_allowed() && __builtin_cpu_supports("sse4.2");
 #elif defined(CRC_WORD)
   return true;
 #else

@@ -1,6 +1,7 @@
 // Turns samples that no array type holds into ones that one does.
 #include <array>
 
+#include "../simd_setting.h"
 #include "wav.h"
 
 #ifdef __x86_64__
@@ -56,7 +57,7 @@ template <size_t kWidth, size_t kWide>
 void move_to_top(const Wav& wav, char* output) {
   size_t i = 0;
 #ifdef __x86_64__
-  if (kWidth == 3 && __builtin_cpu_supports("ssse3")) {
+  if (kWidth == 3 && simd_allowed() && __builtin_cpu_supports("ssse3")) {
     i = widen_24_bits(wav.samples, wav.big_endian, output);
   }
 #endif

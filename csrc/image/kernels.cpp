@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <cstring>
+
+#include "../simd_setting.h"
 
 namespace spdl_nodes::image {
 namespace {
@@ -88,9 +89,7 @@ void strip_to_rows(const uint8_t* strip, View rows) {
 
 const Kernels& choose_kernels() {
 #ifdef __x86_64__
-  const char* setting = std::getenv("SPDL_NODES_SIMD");
-  const bool allowed = !setting || std::strcmp(setting, "0") != 0;
-  if (allowed && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
+  if (simd_allowed() && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")) {
     return kAvx2Kernels;
   }
 #endif
