@@ -10,7 +10,7 @@ RUN := .venv/bin/python -m
 GPU_CHECK := "$${PYTHON:-$(firstword $(wildcard .venv/bin/python) python3)}" scripts/gpu_check.py
 FOR_PYTHON := 3.12
 
-.PHONY: help demo test test-3.14 lint bench fuzz gpu-check gpu-wheels
+.PHONY: help demo test test-3.14 lint bench fuzz soak tsan scale dist check-dist gpu-check gpu-wheels
 # The targets share one .venv.
 .NOTPARALLEL:
 
@@ -21,6 +21,11 @@ help:
 	@echo 'make lint                run ruff and mypy'
 	@echo 'make bench               run the benchmarks'
 	@echo 'make fuzz [FUZZ=options] fuzz each parser for ten minutes under sanitizers; needs clang'
+	@echo 'make soak [SOAK=options] run mixed graphs for 30 minutes, with faults'
+	@echo 'make tsan                run the native threads under ThreadSanitizer'
+	@echo 'make scale               measure time and memory at one and ten times the data'
+	@echo 'make dist                build an sdist and a self-contained wheel into dist/'
+	@echo 'make check-dist          install those, and the git repository, elsewhere and run the demo'
 	@echo 'make gpu-check           build, then run every GPU test and benchmark; needs no network'
 	@echo 'make gpu-wheels          download what gpu-check lacks on an offline machine'
 
@@ -53,6 +58,25 @@ bench:
 fuzz:
 	@$(SETUP)
 	$(RUN) fuzz $(FUZZ)
+
+soak:
+	@$(SETUP) test
+	$(RUN) soak $(SOAK)
+
+tsan:
+	@$(SETUP) test
+	$(RUN) soak.tsan
+
+scale:
+	@$(SETUP) test
+	$(RUN) soak.scale
+
+dist:
+	@$(SETUP) dist
+	$(RUN) scripts.dist build
+
+check-dist: dist
+	$(RUN) scripts.dist check $(CHECK)
 
 gpu-check:
 	$(GPU_CHECK)
