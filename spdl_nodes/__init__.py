@@ -1,5 +1,11 @@
 """Fast, exactly resumable data loading for PyTorch.
 
+Public, and kept from release to release, are the names in `__all__` of this package and of its
+modules `beton`, `config`, `hf`, `io`, `lightning`, `media`, `tables`, `testing`, `text`, `tuning`
+and `vision`, with their classes' documented members. `ffcv` follows FFCV's own module paths.
+Every other module is private, with or without an underscore, and so is the constructor of a class
+that you only receive, such as `Stats`.
+
 Names are imported on first use, so that `import spdl_nodes.io` does not load torch.
 """
 
@@ -18,19 +24,21 @@ if TYPE_CHECKING:
     from spdl_nodes.dataloader.compact_list import CompactList
     from spdl_nodes.dataloader.loader import DataLoader
     from spdl_nodes.engine.background import RunningGraph, StatsReporter
-    from spdl_nodes.engine.errors import PipelineFailure, StateMismatch
+    from spdl_nodes.engine.epoch import Failure
+    from spdl_nodes.engine.errors import PipelineFailure, StateMismatch, WorkerDied
     from spdl_nodes.engine.executors import PriorityExecutor
     from spdl_nodes.engine.hooks import Hook, StageInfo
     from spdl_nodes.engine.monitor import ProcessMonitor
     from spdl_nodes.engine.seeded import seeded
     from spdl_nodes.engine.stalls import StallWarning
-    from spdl_nodes.engine.stats import StageStats, Stats
+    from spdl_nodes.engine.stats import BufferStats, StageStats, Stats
     from spdl_nodes.engine.tracing import trace
     from spdl_nodes.io import File, FormatError
     from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
     from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
     from spdl_nodes.nodes.grouping import join
+    from spdl_nodes.nodes.handover import Resumed
     from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.source import source
@@ -51,9 +59,11 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BufferStats",
     "Checkpoint",
     "CompactList",
     "DataLoader",
+    "Failure",
     "FieldOperation",
     "File",
     "FormatError",
@@ -62,6 +72,7 @@ __all__ = [
     "PipelineFailure",
     "PriorityExecutor",
     "ProcessMonitor",
+    "Resumed",
     "Rows",
     "RunningGraph",
     "SampleSpec",
@@ -71,6 +82,7 @@ __all__ = [
     "StateMismatch",
     "Stats",
     "StatsReporter",
+    "WorkerDied",
     "beton",
     "concat",
     "config",
@@ -123,9 +135,11 @@ _SUBMODULES = (
     "vision",
 )
 _HOMES = {
+    "BufferStats": "engine.stats",
     "Checkpoint": "nodes.checkpoint",
     "CompactList": "dataloader.compact_list",
     "DataLoader": "dataloader.loader",
+    "Failure": "engine.epoch",
     "FieldOperation": "nodes.field_operation",
     "File": "io",
     "FormatError": "io",
@@ -134,6 +148,7 @@ _HOMES = {
     "PipelineFailure": "engine.errors",
     "PriorityExecutor": "engine.executors",
     "ProcessMonitor": "engine.monitor",
+    "Resumed": "nodes.handover",
     "Rows": "nodes.field_operation",
     "RunningGraph": "engine.background",
     "SampleSpec": "nodes.field_operation",
@@ -143,6 +158,7 @@ _HOMES = {
     "StateMismatch": "engine.errors",
     "Stats": "engine.stats",
     "StatsReporter": "engine.background",
+    "WorkerDied": "engine.errors",
     "concat": "nodes.combine",
     "image_folder": "sources.folder",
     "join": "nodes.grouping",
@@ -183,4 +199,4 @@ if not TYPE_CHECKING:  # Hidden from type checkers, so that they report a misspe
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_SUBMODULES})

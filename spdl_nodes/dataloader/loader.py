@@ -38,7 +38,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
     docs/dataloader.md lists every difference. Given a node as its dataset, it runs that graph.
 
     Args:
-        worker_method: "thread" runs the workers in this process.
+        worker_method: "thread" runs the workers in this process. "multiprocessing" is torch's
+            own name for "process".
         native: Whether to run a stock `ImageFolder`'s transforms through the fused decoder.
         on_error: What to do with a sample that raises. "replace" reads another in its place.
             "skip" leaves it out, and makes full batches of the rest.
@@ -200,7 +201,8 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         return LoaderIterator(self, self._recipe(), self._history)
 
     def check_worker_number_rationality(self) -> None:
-        if self.worker_method != "thread":  # Threads that wait for I/O may well outnumber CPUs.
+        """Warn, as torch does, of more processes than CPUs. Threads may well outnumber them."""
+        if self.worker_method != "thread":
             super().check_worker_number_rationality()
 
     def _policy(self) -> Settings:

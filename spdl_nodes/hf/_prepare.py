@@ -21,6 +21,9 @@ def prepare(
     them. With `evaluation=True` they have no state, and `gather_for_metrics` gives each sample of
     any graph once. With `strict=False` a stream resumes on another number of ranks too, and may
     repeat samples.
+
+    What it returns for each is an iterable with `len`, `set_epoch` and `close`, and unless it is
+    for evaluation also `epoch`, `state_dict` and `load_state_dict`.
     """
     if not isinstance(accelerator, Accelerator):
         raise TypeError(

@@ -68,6 +68,7 @@ class NodeDataModule(pl.LightningDataModule):
         vars(self).update(attributes, _evaluations=WeakSet())
 
     def train_dataloader(self) -> TrainingFeed:
+        """Return this rank's batches of `train`, with as many steps as the other ranks have."""
         feed, trainer = self._current_feed(), self.trainer
         if feed is None:
             if trainer is not None and trainer.fit_loop.restarting and trainer.ckpt_path:
@@ -88,17 +89,22 @@ class NodeDataModule(pl.LightningDataModule):
         return feed
 
     def val_dataloader(self) -> Any:
+        """Return this rank's batches of `val`. Each sample goes to one rank."""
         return self._evaluation("val")
 
     def test_dataloader(self) -> Any:
+        """Return this rank's batches of `test`. Each sample goes to one rank."""
         return self._evaluation("test")
 
     def predict_dataloader(self) -> Any:
+        """Return this rank's batches of `predict`. Each sample goes to one rank."""
         return self._evaluation("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place of all ranks in `train`. Every rank must call it, as Lightning does,
-        except after an exception."""
+        """Return the place of all ranks in `train`.
+
+        Every rank must call it, as Lightning does, except after an exception.
+        """
         if (feed := self._current_feed()) is None:
             return {}
         if self.trainer is not None and self.trainer.interrupted:

@@ -27,7 +27,7 @@ class BufferMethods(Root[T]):
         """Keep the items, in memory or in the folder `path`, and compute only those it lacks.
 
         It stops growing at `max_bytes`. It cannot see that a function or a file has changed:
-        change `key` when one does.
+        change `key` when one does. Its input must be the same in every epoch, so shuffle after it.
 
         >>> list(sn.source(range(3)).map(str).cache().take(2))
         ['0', '1']
@@ -45,7 +45,7 @@ class BufferMethods(Root[T]):
         """Run everything upstream on one thread or in one subprocess, `depth` items ahead.
 
         Over indexed sources it runs on into the next epoch. Pass `across_epochs=False` if you
-        change the dataset or a function between epochs.
+        change the dataset or a function between epochs. The state counts only the items received.
 
         >>> list(sn.source(range(3)).prefetch(2))
         [0, 1, 2]

@@ -56,17 +56,17 @@ class Checkpoint:
         """
         return gather_states(self._node, self._node.state_dict, self._group)
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool | None = None) -> Any:
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool | None = None) -> Any:
         """Load this rank's state, and return what the node does. It waits for no other rank.
 
         On another world size, a graph goes on as `Node.load_state_dict` says, and anything else
         raises `StateMismatch`.
         """
-        texts, (rank, world_size) = texts_of(state), find_placement(self._group)
+        texts, (rank, world_size) = texts_of(state_dict), find_placement(self._group)
         node = self._node
         if isinstance(node, Node):
             strict = self._strict if strict is None else strict
-            return node._driver.load(state, True, strict, (rank, world_size))
+            return node._driver.load(state_dict, True, strict, (rank, world_size))
         if len(texts) != world_size:
             raise StateMismatch(
                 f"the checkpoint was saved by {len(texts)} ranks, and there are {world_size} now. "

@@ -25,6 +25,8 @@ class GroupMethods(Root[T]):
     ) -> Node[list[T]]:
         """Give lists of `size` items; with `by`, of items for which `by(item)` is equal.
 
+        With `by`, a list goes out as it fills, and a resume reads again from the oldest item held.
+
         >>> list(sn.source(range(3)).batch(2))
         [[0, 1], [2]]
         """
@@ -50,6 +52,8 @@ class GroupMethods(Root[T]):
     def unbatch(self) -> Node[Any]:
         """Give the members of each list, the rows of each tensor, or of each dict of those.
 
+        A resume reads one batch again.
+
         >>> list(sn.source([{"x": [1, 2]}]).unbatch())
         [{'x': 1}, {'x': 2}]
         """
@@ -62,6 +66,16 @@ class GroupMethods(Root[T]):
 
         Each epoch uses a fresh deep copy of `aggregator`. A resume replays the input from the last
         output after which its attributes equalled the original's.
+
+        >>> class Lines:
+        ...     text = ""
+        ...     def accumulate(self, word):
+        ...         self.text += word
+        ...         return self.flush() if word.endswith(".") else None
+        ...     def flush(self):
+        ...         return vars(self).pop("text", None)
+        >>> list(sn.source(["a", "b.", "c"]).aggregate(Lines()))
+        ['ab.', 'c']
         """
         from spdl_nodes.nodes.grouping import Aggregate
 
@@ -71,7 +85,8 @@ class GroupMethods(Root[T]):
         """Give lists of the items with equal `key`, a function or the name of a field.
 
         A group goes out when it has `size` items, when it is the oldest and over `buffer` items
-        are held, or at the epoch's end. So `buffer=1` groups only neighbours.
+        are held, or at the epoch's end. So `buffer=1` groups only neighbours. A resume reads again
+        from the oldest item held.
 
         >>> list(sn.source(range(5)).group_by(lambda x: x % 2))
         [[0, 2, 4], [1, 3]]

@@ -253,7 +253,8 @@ def join(
 
     A key is a function or the name of a field; `right_key` is `key` unless given. Each item of
     `right` serves once, and up to `buffer` of them wait for their partner. A left item without
-    a partner raises `KeyError`. To look items up in a table instead, use `map`.
+    a partner raises `KeyError`. A resume reads `right` again from the oldest item that waited.
+    To look items up in a table instead, use `map`.
 
     >>> list(join(sn.source(["a1", "b2"]), sn.source(["b8", "a9"]), key=0))
     [('a1', 'a9'), ('b2', 'b8')]

@@ -25,7 +25,7 @@ Cursors: TypeAlias = Sequence[Cursor | None]
 
 @dataclass(frozen=True)
 class Resumed:
-    """What `load_state_dict` has done. No item is ever lost."""
+    """What `Node.load_state_dict` returns: the cost of `strict=False`. No item is ever lost."""
 
     #: For each operation that gives some of its outputs a second time, how many, on all ranks.
     repeats: dict[str, int] = field(default_factory=dict)

@@ -22,8 +22,20 @@ P = ParamSpec("P")
 class Node(OrderMethods[T], TransformMethods[T], GroupMethods[T], BufferMethods[T], FileMethods[T]):
     """A graph of operations, and its root: `for item in node` is one epoch.
 
-    Chaining returns a new graph and leaves this one as it is. Transforms take the `Options` that
-    docs/nodes.md lists, keep the order, and raise on failure unless told otherwise.
+    Chaining returns a new graph and leaves this one as it is. Unless its method says otherwise, an
+    operation keeps the order, saves only a position, and reads nothing again on a resume.
+
+    The methods with `**options` take these:
+
+    - `workers`: 0 runs on the pulling thread; or a count, or "auto".
+    - `backend`: "thread", "process", "interpreter" or a `concurrent.futures.Executor`.
+    - `ordered`: False gives items as they finish. A resume still loses and repeats none.
+    - `key`: the one field of each item to apply the function to.
+    - `name`: the stage's name in errors and `stats()`.
+    - `timeout`: the seconds allowed for one call.
+    - `on_error`: "raise", "skip", or for a map over an indexed input "replace".
+    - `catch`: the errors that `on_error` applies to, by default `Exception`.
+    - `max_failures`: how many to tolerate in an epoch, as a count or a `Fraction` of the items.
 
     For a node of your own, subclass this, pass the inputs to `__init__`, and define `next`. With
     `reset` and `get_state` for its own state it resumes at once, and without them by replaying
@@ -41,6 +53,7 @@ class Node(OrderMethods[T], TransformMethods[T], GroupMethods[T], BufferMethods[
     [1, 3, 6]
     """
 
+    #: The nodes that it reads. The first is also `input`.
     inputs: tuple[Node[Any], ...] = ()
 
     def __init__(self, *inputs: Node[Any]) -> None:
@@ -55,7 +68,11 @@ class Node(OrderMethods[T], TransformMethods[T], GroupMethods[T], BufferMethods[
         return UserNode(self)
 
     def apply(
-        self, factory: Callable[Concatenate[Node[T], P], U], *args: P.args, **kwargs: P.kwargs
+        self, factory: Callable[Concatenate[Node[T], P], U], /, *args: P.args, **kwargs: P.kwargs
     ) -> U:
-        """Return `factory(self, *args, **kwargs)`, to chain a node or a function of your own."""
+        """Return `factory(self, *args, **kwargs)`, to chain a node or a function of your own.
+
+        >>> list(sn.source("abc").apply(lambda node, n: node.skip(n).take(n), 1))
+        ['b']
+        """
         return factory(self._as_operation(), *args, **kwargs)

@@ -24,7 +24,7 @@ class OrderMethods(Root[T]):
         window: int | None = None,
         salt: str | None = None,
     ) -> Node[T]:
-        """Give the items in another order each epoch.
+        """Give the items in another order each epoch, which `seed`, `salt` and the epoch decide.
 
         An indexed input is permuted as a whole, in constant memory. A stream needs `buffer`, and
         is shuffled in blocks of that many items; a resume reads one block again. A stream of
@@ -54,6 +54,9 @@ class OrderMethods(Root[T]):
         few, "drop" leaves a few out, and "exact" gives each once, so that lengths differ by one.
         "mask" pads, and the graph then gives `(item, valid)`, where `valid` is False for padding;
         for a batch it is a bool tensor. A stream of many files is split by files.
+
+        An indexed, one-to-one graph saves one position for all ranks, and resumes on any number of
+        them. Any other needs each rank's own state, which `Checkpoint` keeps.
 
         >>> list(sn.source(range(5)).shard(rank=1, world_size=2))
         [1, 3, 0]
@@ -98,6 +101,8 @@ class OrderMethods(Root[T]):
     ) -> Node[T]:
         """Draw `n` items of an indexed input each epoch, with chances in proportion to `weights`.
 
+        The draws depend only on `seed`, `salt` and the epoch, so a resume is a seek.
+
         >>> list(sn.source("ab").sample(3, weights=[0, 1]))
         ['b', 'b', 'b']
         """
@@ -109,6 +114,7 @@ class OrderMethods(Root[T]):
         """Divide the items at random into graphs that never share one.
 
         The parts of an indexed input have exact sizes; those of a filtered one, about those sizes.
+        Only `seed` decides the parts, so it must come before anything that changes with the epoch.
 
         >>> [len(part) for part in sn.source(range(10)).split([0.8, 0.2])]
         [8, 2]

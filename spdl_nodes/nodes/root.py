@@ -92,24 +92,40 @@ class Root(BaseNode[T]):
         """Go to the start of `epoch`, unless a state that was just loaded is in it.
 
         Each loop moves to the next epoch by itself, so this is optional.
+
+        >>> node = sn.source(range(9)).shuffle()
+        >>> first = list(node)
+        >>> node.set_epoch(0)
+        >>> list(node) == first
+        True
         """
         self._driver.set_epoch(whole_number("epoch", epoch))
 
     def state_dict(self) -> dict[str, Any]:
-        """Return the place after the last item received, as small, plain data."""
+        """Return the place after the last item received, as small, plain data.
+
+        It holds the epoch and positions, never samples, and it starts no worker.
+
+        >>> node, again = sn.source("abc"), sn.source("abc")
+        >>> next(node)
+        'a'
+        >>> _ = again.load_state_dict(node.state_dict())
+        >>> list(again)
+        ['b', 'c']
+        """
         return self.get_state()
 
     def load_state_dict(
-        self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True
+        self, state_dict: Mapping[str, Any] | Sequence[Mapping[str, Any]], strict: bool = True
     ) -> Resumed:
-        """Make the next loop go on from `state`, or begin the next epoch if nothing is left.
+        """Make the next loop go on from a state, or begin the next epoch if nothing is left.
 
-        `state` may also be all ranks' states, in a list or from `Checkpoint`. Raises
-        `StateMismatch` if it is from another graph, or cannot go on exactly. With `strict=False`
-        the world size and a merge's weights may differ: nothing is lost, and the result says how
-        many items are `.repeated`.
+        It also takes all ranks' states, in a list or from `Checkpoint`. Raises `StateMismatch` if
+        the state is from another graph, or cannot go on exactly. With `strict=False` the world size
+        and a merge's weights may differ: nothing is lost, and the result says how many items are
+        `.repeated`.
         """
-        return self._driver.load(state, may_roll=True, strict=strict)
+        return self._driver.load(state_dict, may_roll=True, strict=strict)
 
     def reset(self, initial_state: dict[str, Any] | None = None) -> None:
         """Go to `initial_state`; or to the next epoch, if anything was pulled from this one."""
@@ -129,7 +145,7 @@ class Root(BaseNode[T]):
         return item
 
     def get_state(self) -> dict[str, Any]:
-        """Return the state; `state_dict` calls this."""
+        """Return the state, under torchdata's name for `state_dict`."""
         if self._running_in is not None:
             raise NotImplementedError(f"{type(self).__name__} defines no get_state()")
         return self._driver.state()
@@ -165,7 +181,12 @@ class Root(BaseNode[T]):
         return watched(self._as_operation(), watchers)
 
     def failures(self) -> list[Failure]:
-        """Return the failures tolerated in the current epoch, at most the last 10,000."""
+        """Return the failures tolerated in the current epoch, at most the last 10,000.
+
+        >>> node = sn.source(["1", "x"]).map(int, on_error="skip")
+        >>> list(node), [failure.position for failure in node.failures()]
+        ([1], [1])
+        """
         return list(self._driver.failures)
 
     @property

@@ -30,6 +30,9 @@ class TransformMethods(Root[T]):
     def map(self, fn: Any, **options: Unpack[Options]) -> Node[Any]:
         """Give `fn(item)`, or `fn[item]` if `fn` is a dataset or a table. `fn` may be async.
 
+        It takes the options that `Node` lists. An indexed input stays indexed, unless items are
+        skipped.
+
         >>> list(sn.source([-1, 2]).map(abs, workers=2))
         [1, 2]
         """
@@ -46,6 +49,9 @@ class TransformMethods(Root[T]):
         **options: Unpack[Options],
     ) -> Node[Any]:
         """Give `fn(item, rng)`, where `rng` depends only on the seed, the epoch and the position.
+
+        `rng` is a NumPy `Generator`. So the draws are the same on any workers and after a resume.
+        Like operations in parallel inputs draw alike, unless their `seed` or `salt` differs.
 
         >>> list(sn.source([5]).random_map(lambda x, rng: x <= x + rng.random()))
         [True]
@@ -127,6 +133,8 @@ class TransformMethods(Root[T]):
     def interleave(self, fn: Callable[[Any], Any], cycle: int = 2) -> Node[Any]:
         """Open `fn(item)`, a node or anything `source` takes, and read `cycle` of them in turn.
 
+        It saves each open stream's own position, and a resume opens those again.
+
         >>> list(sn.source(["ab", "xyz"]).interleave(list))
         ['a', 'x', 'b', 'y', 'z']
         """
@@ -139,7 +147,8 @@ class TransformMethods(Root[T]):
     ) -> Node[U]:
         """Send each item through `branches[router(item)]`, and rejoin them in the input's order.
 
-        A branch holds only `map`, `random_map`, `filter`, `flat_map` and `route`.
+        A branch holds only `map`, `random_map`, `filter`, `flat_map` and `route`, each with its
+        own workers. A resume sends one item through again.
 
         >>> by_parity = {0: lambda even: even.map(str), 1: lambda odd: odd}
         >>> list(sn.source(range(3)).route(lambda x: x % 2, by_parity))
@@ -153,6 +162,7 @@ class TransformMethods(Root[T]):
         """Return `n` nodes that, joined again in one graph, share one run of this one.
 
         They get the same objects. One that falls over `buffer` items behind raises `BufferError`.
+        A resume reads from where the one furthest behind was.
 
         >>> first, second = sn.source([1, 2]).fork(2)
         >>> list(sn.zip(first, second.map(str)))
