@@ -35,8 +35,13 @@ Index index_of(Arguments arguments, Index (*build)(Source&)) {
 
 Reference tar_index(Arguments arguments) {
   const tar::Index index = index_of(arguments, tar::build_index);
+  Reference unreadable = own(PyList_New(0));
+  for (const tar::Unreadable& each : index.unreadable) {
+    append(unreadable, tuple(text(each.name), each.link ? text(*each.link) : none(),
+                             integer(each.offset), integer(each.place)));
+  }
   return tuple(copy(index.names.bytes), copy(index.names.offsets), copy(index.offsets),
-               copy(index.sizes), copy(index.ends), damage(index.damage));
+               copy(index.sizes), copy(index.ends), std::move(unreadable), damage(index.damage));
 }
 
 // Streams get copies and resume offsets; whole archives get views.
@@ -53,14 +58,15 @@ Reference tar_members(Arguments arguments) {
     while (PyList_GET_SIZE(members.get()) < kBatchItems) {
       const Bytes rest = buffer.bytes().substr(at);
       const tar::Found found = tar::read_entry(rest, base + at, last, entry);
-      if (found != tar::Found::kEntry || entry.is_link()) {
-        stop = found == tar::Found::kEnd ? "end" : found == tar::Found::kEntry ? "link" : "header";
+      if (found != tar::Found::kEntry) {
+        stop = found == tar::Found::kEnd ? "end" : "header";
         break;
       }
       const bool is_file = entry.kind == tar::Kind::kFile;
-      if (entry.end > rest.size()) {
-        if (last) tar::fail_cut_off(entry, base + at);
-        stop = "data";
+      const bool is_sparse = entry.kind == tar::Kind::kSparse, is_cut = entry.end > rest.size();
+      if (is_cut && last) tar::fail_cut_off(entry, base + at);
+      if (is_cut || is_sparse || entry.is_link()) {
+        stop = entry.is_link() ? "link" : is_sparse ? "sparse" : "data";
         begun = tuple(text(entry.name), integer(is_file), integer(at + entry.start),
                       integer(entry.size), integer(at + entry.end));
         break;

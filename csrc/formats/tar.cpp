@@ -121,15 +121,11 @@ void describe(Bytes header, uint64_t size, const Extended& extended, uint64_t of
     entry.name.append(until_null(header.substr(345, 155))).push_back('/');
   }
   entry.name += name.empty() ? until_null(header.substr(0, 100)) : name;
-  if (type == 'S' || extended.sparse) {
-    fail("The tar member ", quote(entry.name), " at offset ", offset,
-         " is sparse; write the archive without --sparse (bsdtar: with --no-read-sparse)");
-  }
   if (type == 'M') {
     fail("The tar member ", quote(entry.name), " at offset ", offset,
          " continues another volume; extract the volumes and write whole archives");
   }
-  entry.kind = kind_of(type, entry.name);
+  entry.kind = type == 'S' || extended.sparse ? Kind::kSparse : kind_of(type, entry.name);
   if (entry.is_link()) {
     entry.link = extended.link.empty() ? until_null(header.substr(157, 100)) : extended.link;
   }
@@ -197,7 +193,19 @@ Found read_entry(Bytes bytes, uint64_t offset, bool last, Entry& entry) {
     if (type != 'x' && type != 'X' && type != 'g' && type != 'L' && type != 'K') {
       describe(header, *size, extended, offset, entry);
       entry.start = start;
-      entry.end = start + padded(entry.size);
+      // GNU's map of a sparse file goes on in blocks, each of which says whether another follows.
+      for (bool goes_on = type == 'S' && header[482]; goes_on; entry.start += kBlock) {
+        if (entry.start > kMaxHeaderBytes) {
+          fail("The tar member ", quote(entry.name), " at offset ", offset,
+               " is sparse, with a header past the limit; write the archive without --sparse");
+        }
+        if (!holds(bytes, entry.start, kBlock)) {
+          if (!last) return Found::kNeedsMore;
+          fail_cut_off(entry, offset);
+        }
+        goes_on = bytes[entry.start + 504];
+      }
+      entry.end = entry.start + padded(entry.size);
       return Found::kEntry;
     }
     if (start + *size > kMaxHeaderBytes) {

@@ -10,7 +10,7 @@ inline constexpr uint64_t kBlock = 512;
 inline constexpr uint64_t kMaxHeaderBytes = 1 << 20;
 inline constexpr uint64_t kMaxNameBytes = 65535;
 
-enum class Kind { kFile, kHardLink, kSymbolicLink, kDirectory, kOther };
+enum class Kind { kFile, kHardLink, kSymbolicLink, kDirectory, kSparse, kOther };
 
 // Its offsets count from its first header.
 struct Entry {

@@ -153,7 +153,7 @@ bool is_link(const Member& member) {
 Index build_index(Source& source) {
   const Listing listing = list(source);
   std::unique_ptr<Tree> tree;
-  Index index = {{}, {}, {}, {}, listing.damage};
+  Index index = {{}, {}, {}, {}, {}, listing.damage};
   for (size_t i = 0; i < listing.members.size(); ++i) {
     size_t target = i;
     if (is_link(listing.members[i])) {
@@ -161,14 +161,11 @@ Index build_index(Source& source) {
       if ((target = tree->target(i)) == kNone) continue;
     }
     const Member& data = listing.members[target];
-    if (is_link(data)) {
-      // In a damaged archive the target may just be lost, and the damage is the cause.
-      if (!index.damage.empty()) break;
-      index.damage = "The tar member " + quote(nth(listing.names, i)) + " at offset " +
-                     std::to_string(listing.members[i].offset) + " is a link to " +
-                     quote(nth(listing.links, i)) + ", which leads to nothing in the archive; " +
-                     "write the archive with `tar --dereference --hard-dereference`";
-      break;
+    if (is_link(data) || data.kind == Kind::kSparse) {
+      std::optional<std::string> link;
+      if (is_link(data)) link = nth(listing.links, i);
+      index.unreadable.push_back({std::string(nth(listing.names, i)), std::move(link),
+                                  listing.members[i].offset, index.sizes.size()});
     }
     if (data.kind != Kind::kFile) continue;
     index.names.add(nth(listing.names, i));

@@ -1,4 +1,4 @@
-"""Everything in a `.beton` but its blobs, read and checked. See docs/beton.md for the layout."""
+"""Everything in a `.beton` but its blobs, read and checked. See docs/stored_formats.md."""
 
 import os
 import struct

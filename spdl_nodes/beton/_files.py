@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from spdl_nodes.beton._contents import Contents
 from spdl_nodes.beton._format import BetonLayout
 from spdl_nodes.io._buffers import map_file
-from spdl_nodes.io._native_ranges import read_ranges
-from spdl_nodes.sources.file_format import Layout, Spans
+from spdl_nodes.sources.file_format import Layout
 from spdl_nodes.sources.indexed_files import IndexedFiles, ReadRecords
 
 
@@ -31,17 +30,8 @@ class BetonFiles(IndexedFiles):
 
     def contents(self, file: int) -> Contents:
         """The file must hold samples."""
-        len(self)
-        layout = self._layouts.get(file) or self._load(file)
-        assert isinstance(layout, BetonLayout)
+        layout: BetonLayout = self.layout(file)
         return layout.contents
-
-    def read_spans(self, file: int, spans: Spans) -> list[bytes]:
-        """Raise if the file has changed."""
-        ((status, parts),) = read_ranges([(self.locations[file].name, spans)])
-        if status != self._summaries[file].stamp:
-            self._excuse(file, status)
-        return list(parts)
 
     @cached_property
     def pages(self) -> FilePages:

@@ -65,9 +65,9 @@ class RGBImageField(BuiltInField):
         return field
 
     def _prepare(self, value: Any, number: int) -> Prepared:
-        from spdl_nodes.beton._images import Picture
+        from spdl_nodes.beton._images import IncomingImage
 
-        picture = Picture(value)
+        picture = IncomingImage(value)
         if self._keeps and (lost := lost_as_rgb(picture.source)) in self._keeps:
             raise ValueError(
                 f"the image has {lost}, which the RGBImageField chosen for the first sample would "

@@ -24,7 +24,7 @@ def _decoded(value: Any, *operations: Any) -> NDArray[np.uint8]:
     return V.Decode._fuse([V.Decode(reduced_scale=False), *operations]).decode(value, 0)
 
 
-class Picture:
+class IncomingImage:
     """A JPEG that may be kept is not decoded until its pixels are asked for."""
 
     def __init__(self, value: Any) -> None:

@@ -43,7 +43,7 @@ def read_beton(
         custom_fields: The class of each field that is not of a built-in kind.
         mmap: Let `.fields` crop raw images straight from a memory map of the file.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     node = read_files(paths, BetonFormat(checked_classes(custom_fields)), **options)
     return BetonReader(node, bool(mmap)) if isinstance(node, IndexedReader) else node

@@ -172,19 +172,16 @@ def write_prepared(
     progress: bool,
 ) -> int:
     title = f"Writing {os.path.basename(path)}"
-    file = saving.create_beside(path)
-    try:
-        with file, tqdm(total=count, desc=title, unit=" samples", disable=not progress) as bar:
+    with saving.written_beside(path) as file:
+        with tqdm(total=count, desc=title, unit=" samples", disable=not progress) as bar:
             writer = PageWriter(file, fields, count, page_size)
             for values in samples:
                 writer.add(values)
                 bar.update()
-            if not writer.count:
-                raise ValueError(_EMPTY)
-            writer.finish()
-            saving.flush_to_disk(file)
+        if not writer.count:
+            raise ValueError(_EMPTY)
+        writer.finish()
+        saving.flush_to_disk(file)
+        file.close()
         os.replace(file.name, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(file.name)
     return writer.count

@@ -17,7 +17,7 @@ from spdl_nodes.io._buffers import map_file
 SMALL_PIXELS = 48 * 48
 
 
-class Storage:
+class Blobs:
     """What a decoder gets as its `storage_state`."""
 
     def __init__(self, files: BetonFiles, maps_images: bool) -> None:

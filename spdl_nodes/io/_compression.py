@@ -23,6 +23,8 @@ MAX_RATIO = 100
 HEAD_BYTES = 512
 BLOCK_BYTES = 2**18
 
+# Each read of a download passes many layers; at 256 KiB they cost as much as the copies.
+PLAIN_BLOCK_BYTES = 2**20
 _INPUT_BYTES = 2**16
 _MAX_WINDOW_LOG = 31  # What `zstd --long=31` writes.
 _SIGNATURES = re.compile(
@@ -134,7 +136,9 @@ def read_some(file: Readable, size: int) -> bytes:
 def read_up_to(file: Readable, size: int) -> bytes:
     """Read `size` bytes, or fewer at the file's end. Memory grows only as bytes arrive."""
     output = io.BytesIO()
-    while (left := size - output.tell()) and (data := read_some(file, min(left, BLOCK_BYTES))):
+    while (left := size - output.tell()) and (
+        data := read_some(file, min(left, PLAIN_BLOCK_BYTES))
+    ):
         if len(data) == size:
             return data
         output.write(data)

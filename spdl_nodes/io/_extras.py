@@ -2,6 +2,15 @@
 
 from importlib import import_module
 from types import ModuleType
+from typing import Any
+
+
+def require_pillow(needed_by: str) -> Any:
+    """Return `PIL.Image`. Most users have it from torchvision, so no extra names it."""
+    try:
+        return import_module("PIL.Image")
+    except ImportError as error:
+        raise ImportError(f"{needed_by} needs Pillow: pip install pillow") from error
 
 
 def require(module: str, extra: str, needed_by: str | None = None) -> ModuleType:

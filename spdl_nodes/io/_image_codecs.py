@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import _image_formats as formats
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._errors import FormatError
+from spdl_nodes.io._extras import require_pillow
 from spdl_nodes.io._image_inputs import array_pixels, check_size, pil_pixels
 
 _PILLOW_FORMATS = ("BMP", "PPM", "TIFF")
@@ -130,14 +131,11 @@ def _decode_gif(data: memoryview, max_pixels: int) -> NDArray[np.uint8]:
 def _decode_with_pillow(
     data: memoryview, name: str, channels: int, exif: bool, max_pixels: int
 ) -> NDArray[np.uint8]:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise ImportError(f"Decoding {name} images needs Pillow: pip install pillow") from error
+    pillow = require_pillow(f"decoding {name} images")
 
     try:
-        image = Image.open(io.BytesIO(data), formats=[name])
-    except Image.DecompressionBombError as error:
+        image = pillow.open(io.BytesIO(data), formats=[name])
+    except pillow.DecompressionBombError as error:
         raise FormatError(
             f"it is over Pillow's limit ({error}); "
             "if that is intended, raise PIL.Image.MAX_IMAGE_PIXELS and max_pixels"

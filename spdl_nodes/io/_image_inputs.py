@@ -30,7 +30,7 @@ def is_tensor(value: object) -> bool:
     return _is_instance(value, "torch", "Tensor")
 
 
-def describe(value: Any, noun: str = "image") -> str:
+def sample_name(value: Any, noun: str = "image") -> str:
     """Name a sample in an error message."""
     if isinstance(value, File):
         return repr(value.path)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spdl_nodes.io._errors import FormatError
+from spdl_nodes.io._extras import require_pillow
 from spdl_nodes.io._file import File
 from spdl_nodes.io._image_formats import detect_format
 from spdl_nodes.io._image_inputs import check_size, encoded_bytes, is_pil_image, is_tensor
@@ -44,10 +45,7 @@ def _stored_bytes(value: Any) -> memoryview:
 
 
 def _decode(data: memoryview, exif: bool, max_pixels: int) -> NDArray[Any]:
-    try:
-        from PIL import Image
-    except ImportError as error:
-        raise ImportError("Decoding masks needs Pillow: pip install pillow") from error
+    pillow = require_pillow("decoding masks")
 
     name = detect_format(data)
     if name not in _FORMATS:
@@ -56,7 +54,7 @@ def _decode(data: memoryview, exif: bool, max_pixels: int) -> NDArray[Any]:
             f"exactly ({', '.join(_FORMATS)}); convert it, or read it to an array in a .map()"
         )
     try:
-        image = Image.open(io.BytesIO(data), formats=[name])
+        image = pillow.open(io.BytesIO(data), formats=[name])
     except Exception as error:  # Pillow's plugins raise many types.
         raise FormatError(f"Pillow cannot open it ({error}); replace or remove it") from error
     with image:

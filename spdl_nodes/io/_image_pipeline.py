@@ -13,7 +13,7 @@ from spdl_nodes.io import _native_image
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._image_codecs import decode_foreign
 from spdl_nodes.io._image_formats import PNG_SIZE_BYTES, png_size
-from spdl_nodes.io._image_inputs import NativeInput, describe, to_native_input
+from spdl_nodes.io._image_inputs import NativeInput, sample_name, to_native_input
 
 #: Where Pillow, too, refuses an image.
 MAX_PIXELS = 178_956_970
@@ -166,7 +166,7 @@ def _take(value: Any, result: Any, channels: int, dtype: np.dtype[Any]) -> NDArr
 
 def _error(value: Any, failure: str | int | None) -> Exception:
     if failure == errno.ENOMEM:
-        return MemoryError(f"Out of memory while decoding {describe(value)}")
+        return MemoryError(f"Out of memory while decoding {sample_name(value)}")
     if isinstance(failure, int):
         return OSError(failure, os.strerror(failure), os.fspath(value))
-    return FormatError(f"Cannot decode {describe(value)}: {failure}")
+    return FormatError(f"Cannot decode {sample_name(value)}: {failure}")

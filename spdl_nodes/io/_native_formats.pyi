@@ -3,9 +3,13 @@
 from typing import Any, Literal, TypeAlias
 
 _Bytes: TypeAlias = bytes | memoryview
-#: Why reading stopped: the batch is full, the archive ends, a link is next, or the buffer ends
-#: inside a header or inside data.
-_Stop: TypeAlias = Literal["more", "end", "link", "header", "data"]
+#: Why reading stopped: the batch is full, the archive ends, a link or a sparse member is next, or
+#: the buffer ends inside a header or inside data.
+_Stop: TypeAlias = Literal["more", "end", "link", "sparse", "header", "data"]
+#: The member at a stop: its name, whether it is a file, and its start, size and end.
+_Entry: TypeAlias = tuple[str, int, int, int, int]
+#: Its name, what it links to or None if it is sparse, its offset, and the members before it.
+_Unreadable: TypeAlias = tuple[str, str | None, int, int]
 
 CRC32C: Literal["hardware", "portable"]
 ZIP_TAIL_BYTES: int
@@ -15,18 +19,20 @@ def map_file(descriptor: int, size: int, /) -> Any:
     """Return a read-only buffer, or None if the file cannot be mapped."""
 
 def starts_tar_or_tfrecord(head: _Bytes, /) -> bool: ...
-def tar_index(source: _Bytes | int, /) -> tuple[bytes, bytes, bytes, bytes, bytes, str | None]:
-    """Return the names, their offsets, the data's offsets, sizes and ends, and the damage."""
+def tar_index(
+    source: _Bytes | int, /
+) -> tuple[bytes, bytes, bytes, bytes, bytes, list[_Unreadable], str | None]:
+    """Return the names, their offsets, the data's offsets, sizes and ends, and what is wrong."""
 
 def tar_views(
     archive: memoryview, position: int, /
-) -> tuple[list[tuple[str, memoryview]], int, _Stop, None]:
+) -> tuple[list[tuple[str, memoryview]], int, _Stop, _Entry | None]:
     """Return the next members, the position after them, and why there are no more."""
 
 def tar_copies(
     block: bytes, position: int, block_offset: int, is_last: bool, /
-) -> tuple[list[tuple[str, bytes, int]], int, _Stop, tuple[str, int, int, int, int] | None]:
-    """Also return, for "data", the name, whether it is a file, and its start, size and end."""
+) -> tuple[list[tuple[str, bytes, int]], int, _Stop, _Entry | None]:
+    """The same for a block of a stream, with copies and their resume offsets."""
 
 def tfrecord_index(source: _Bytes | int, /) -> tuple[bytes, bytes, str | None]: ...
 def tfrecord_size(header: _Bytes, record_offset: int, /) -> int: ...

@@ -8,6 +8,7 @@ from typing import IO, Any
 from spdl_nodes.io._buffers import as_bytes, map_file
 from spdl_nodes.io._compression import (
     BLOCK_BYTES,
+    PLAIN_BLOCK_BYTES,
     Decompressed,
     Readable,
     inflation_limit,
@@ -19,8 +20,6 @@ from spdl_nodes.io._file import File
 #: This much of an item is inflated before its ratio is judged.
 _SAMPLE_BYTES = 2**24
 MAX_KEPT_BYTES = 2**26
-# Each read of a download passes many layers; at 256 KiB they cost as much as the copies.
-_PLAIN_BLOCK_BYTES = 2**20
 
 
 def buffer_or_file(source: Any) -> memoryview | Readable:
@@ -65,6 +64,10 @@ class Rereadable:
                 self._kept.clear()
         return data
 
+    @property
+    def can_seek(self) -> bool:
+        return self._start is not None
+
     def start_over(self) -> bool:
         """Go back to the start, and return whether that was possible."""
         self._replaying = True
@@ -81,7 +84,7 @@ def inflating(file: Readable) -> Decompressed | None:
 def block_size(file: Readable, max_bytes: int | None) -> int:
     """Return how much to read at once: so little that no item past `max_bytes` fits a block."""
     if not inflating(file):
-        return _PLAIN_BLOCK_BYTES
+        return PLAIN_BLOCK_BYTES
     return BLOCK_BYTES if max_bytes is None else max(1, min(max_bytes, BLOCK_BYTES))
 
 
@@ -107,7 +110,7 @@ def read_item(
     left, consumed = size - len(start), stream.consumed if stream else 0
     data = read_some(file, min(left, _SAMPLE_BYTES)) if left else b""
     if len(data) == left:
-        return b"".join((start, data))
+        return b"".join((start, data)) if start else data
     output = io.BytesIO()
     output.write(start)
     while data:

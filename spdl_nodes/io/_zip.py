@@ -19,7 +19,7 @@ from spdl_nodes.io._compression import (
     zlib,
 )
 from spdl_nodes.io._errors import FormatError
-from spdl_nodes.io._names import NamedMembers
+from spdl_nodes.io._names import PackedNames
 from spdl_nodes.io._streams import buffer_or_file
 
 #: The columns of `ZipIndex.entries`. A member's header and data lie between START and END.
@@ -31,7 +31,7 @@ _ENCRYPTED, _LZMA_HAS_END_MARK = 1, 2
 
 
 @dataclass(frozen=True, eq=False)
-class ZipIndex(NamedMembers):
+class ZipIndex(PackedNames):
     """The files of a ZIP, in the order of its directory."""
 
     #: A row of seven numbers a member, for `read_zip_member`.

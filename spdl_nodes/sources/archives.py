@@ -28,7 +28,7 @@ def read_tar(
         pattern: Which members to give, as in `list_files`.
         max_bytes: The most that one member may inflate to.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     return read_files(paths, TarFormat(pattern, max_bytes), **options)
 

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._arrow import RecordBatch, is_table
+from spdl_nodes.io._compression import read_up_to
 from spdl_nodes.nodes.hf_datasets import StoredRows
-from spdl_nodes.sources.opened_file import OpenedFile
-from spdl_nodes.sources.table_format import Described, FileGroups, StreamedTable, read_fully
-from spdl_nodes.sources.table_groups import Group, Opener, RowGroups, Survey, cut
+from spdl_nodes.sources.opened_file import OpenedFile, Opener
+from spdl_nodes.sources.table_format import Described, FileGroups, StreamedTable
+from spdl_nodes.sources.table_groups import Group, RowGroups, Survey, cut
 from spdl_nodes.sources.table_schema import Choice, Conformer, as_format_errors
 
 _DAMAGED = "its Arrow data is damaged or cut off"
@@ -117,7 +118,7 @@ class _Whole(io.RawIOBase):
         return int(self._source.seek(offset, whence))
 
     def read(self, size: int = -1) -> bytes:
-        return read_fully(self._source, size)
+        return read_up_to(self._source, size)
 
 
 class ArrowStream(StreamedTable):

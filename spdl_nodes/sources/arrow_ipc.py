@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from spdl_nodes.io._arrow import is_table
+from spdl_nodes.io._compression import detect_compression
 from spdl_nodes.io._extras import require
 from spdl_nodes.nodes.hf_datasets import is_hf_dataset
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.sources.reader import ReaderOptions
 from spdl_nodes.sources.table_files import TableFiles
-from spdl_nodes.sources.table_reader import TableOptions
+from spdl_nodes.sources.table_reader import TableSettings
 
 
 def read_arrow(
@@ -34,11 +35,11 @@ def read_arrow(
     from spdl_nodes.sources.arrow_format import ArrowGroups, ArrowStream, MemoryGroups
     from spdl_nodes.sources.table_schema import Choice
 
-    table = TableOptions.of("read_arrow", batch_size, shuffle_rows, drop_last, options)
+    table = TableSettings("read_arrow", batch_size, shuffle_rows, drop_last, options)
     choice = Choice(columns, filters, schema)
     if is_table(paths) or is_hf_dataset(paths):
         return table.over_groups(MemoryGroups(paths, choice))
     files = TableFiles(paths, table.storage, (".arrow", ".arrows", ".feather", ".ipc"))
-    if table.streams(files.compression() if files.is_local else f"{files.outline} is remote"):
+    if table.streams(files.obstacle(detect_compression)):
         return table.over_stream(files, ArrowStream(files, choice, table.skips_damage))
     return table.over_groups(ArrowGroups(files, choice, table.skips_damage))

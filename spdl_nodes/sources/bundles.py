@@ -19,7 +19,7 @@ class Unbundled:
     read-ahead with Python objects.
     """
 
-    def __init__(self, feed: FileFeed) -> None:
+    def __init__(self, feed: FileFeed[Any]) -> None:
         self._feed = feed
         self._parts: Iterator[Parsed | Skipped] = iter(())
         self._parsed = Parsed([], int)

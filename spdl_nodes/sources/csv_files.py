@@ -1,20 +1,21 @@
 """`read_csv`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.sources.columns import chosen_columns, column_names
 from spdl_nodes.sources.csv_format import CsvFormat
 from spdl_nodes.sources.csv_values import TYPES, Notation
 from spdl_nodes.sources.reader import ReaderOptions
-from spdl_nodes.sources.text_options import column_names, rows_or_batches
+from spdl_nodes.sources.text_options import rows_or_batches
 from spdl_nodes.storage import Paths
 
 
 def read_csv(
     paths: Paths,
-    columns: Sequence[str] | None = None,
+    columns: Iterable[str] | None = None,
     *,
     types: Mapping[str, type] | None = None,
     names: Sequence[str] | None = None,
@@ -61,7 +62,7 @@ def read_csv(
         batch_size: Give Arrow record batches of this many rows. See docs/tables.md for it, and for
             `shuffle_rows` and `drop_last`.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     for option, character in (("delimiter", delimiter), ("quote", quote)):
         _check_character(option, character)
@@ -77,7 +78,7 @@ def read_csv(
             "strings stay as they are; pass types={'price': float}, say"
         )
     rows = CsvFormat(
-        column_names("columns", columns),
+        chosen_columns(columns),
         types,
         notation,
         encoding,

@@ -4,13 +4,16 @@ import threading
 from collections.abc import Iterator
 from itertools import islice
 from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from spdl_nodes.engine.errors import Cancelled, escaped_stop
 from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.sources.file_format import Record
-from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.sources.opened_file import Opener
+
+F = TypeVar("F", bound=Opener)
 
 # What Python needs for a record beyond its bytes, roughly.
 _RECORD_BYTES = 400
@@ -33,23 +36,23 @@ class ReadAhead:
     ) -> None:
         self._shared_bytes = shared_bytes or _SHARED_BYTES
         self.name, self.pool, self._width = name, Pool(name, threads), width
-        self._unread: dict[FileFeed, None] = {}
+        self._unread: dict[FileFeed[Any], None] = {}
         # Once it has freed a block this large, glibc keeps freed memory for reuse. Else each round
         # of read-ahead would be faulted in anew, which is a fifth of the cost of a download.
         np.empty(_LARGE_BLOCK_BYTES, np.uint8)
 
-    def open(self, file: OpenedFile, records: Iterator[Record]) -> "FileFeed":
+    def open(self, file: F, records: Iterator[Record]) -> "FileFeed[F]":
         feed = FileFeed(self, file, records)
         self._unread[feed] = None
         self._share()
         feed.wake()
         return feed
 
-    def forget(self, feed: "FileFeed") -> None:
+    def forget(self, feed: "FileFeed[Any]") -> None:
         """Start no thread here: the garbage collector may be the caller."""
         self._unread.pop(feed, None)
 
-    def retire(self, feed: "FileFeed") -> None:
+    def retire(self, feed: "FileFeed[Any]") -> None:
         self.forget(feed)
         self._share()
 
@@ -68,15 +71,14 @@ class ReadAhead:
             feed.wake()
 
 
-class FileFeed:
+class FileFeed(Generic[F]):
     """Its thread goes back to the pool whenever `budget` bytes are waiting.
 
     So a feed that nobody reads holds no thread, and can starve no other.
     """
 
-    def __init__(self, ahead: ReadAhead, file: OpenedFile, records: Iterator[Record]) -> None:
+    def __init__(self, ahead: ReadAhead, file: F, records: Iterator[Record]) -> None:
         self.file, self.budget = file, _FIRST_BYTES
-        #: The time spent reading.
         self._ahead = ahead
         self._records = records
         self._buffer: SimpleQueue[Record | BaseException | None] = SimpleQueue()

@@ -1,4 +1,4 @@
-"""What a reader tells the file sources about its format. See docs/archives.md.
+"""What a reader tells the file sources about its format. See docs/architecture.md.
 
 Worker processes import formats, so a module that holds one should not import torch.
 """

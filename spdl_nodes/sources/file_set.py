@@ -1,13 +1,17 @@
 """The files that a reader was given."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from hashlib import blake2b
-from typing import Any
+from typing import Any, TypeVar
 
 from spdl_nodes.storage import Location, Paths, RemoteFile, Storage, expand, is_url, redact
+from spdl_nodes.storage.listing import as_list
 from spdl_nodes.storage.location import remote_identities
+
+R = TypeVar("R")
 
 _HEAD_BYTES = 4096
 
@@ -16,10 +20,7 @@ class FileSet:
     """A sequence of the files' numbers. Local paths are expanded at once, and URLs when needed."""
 
     def __init__(self, paths: Paths, storage: Storage) -> None:
-        if isinstance(paths, set | frozenset):  # Their order differs from one process to the next.
-            paths = sorted(paths, key=str)
-        is_one = isinstance(paths, str | bytes) or not isinstance(paths, Iterable)
-        given: list[Any] = [paths] if is_one else list(paths)  # type: ignore[arg-type]
+        given = as_list(paths)
         self._storage = storage
         self._parts: list[list[Location] | str] = [
             str(path) if is_url(path) else expand(path, storage) for path in given
@@ -49,13 +50,34 @@ class FileSet:
         digest, remote = blake2b(digest_size=8), iter(remote_identities(self.locations))
         for location in self.locations:
             if location.is_local:
-                digest.update(b"%d " % os.path.getsize(location.name) + head_of(location))
+                digest.update(b"%d " % os.path.getsize(location.name) + _head_of(location))
             else:
                 digest.update(ascii(next(remote)).encode())
         return digest.hexdigest()
 
+    def obstacle(self, detect: Callable[[bytes], str | None]) -> str | None:
+        """Say why the files cannot be indexed, if so. `detect` names a file's compression."""
+        if not self.is_local:
+            return f"{self.outline} names remote files"
+        for location in self.locations:
+            if compression := detect(_head_of(location)):
+                return f"{location.name} is compressed with {compression}"
+        return None
 
-def head_of(location: Location) -> bytes:
+
+def side_by_side(function: Callable[[Any], R], files: Sequence[Any], threads: int) -> Iterator[R]:
+    """Like `map`, on `threads` if there are any: a look at a file mostly waits for storage."""
+    if not threads:
+        yield from map(function, files)
+        return
+    executor = ThreadPoolExecutor(threads, "spdl_nodes index")
+    try:
+        yield from executor.map(function, files)
+    finally:
+        executor.shutdown(cancel_futures=True)
+
+
+def _head_of(location: Location) -> bytes:
     """Return the first bytes of a local file."""
     if not os.path.isfile(location.name) and os.path.exists(location.name):
         raise ValueError(

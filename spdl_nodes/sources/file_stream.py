@@ -87,9 +87,9 @@ class FileStream(Operation[Any]):
         self._ahead = max(cycle, 2)
         self._read_ahead = run.own(ReadAhead(self._label(), cycle, cycle + self._ahead))
         #: Feeds from the start of the next epoch's first files, by number.
-        self._early: dict[int, FileFeed] = {}
+        self._early: dict[int, FileFeed[OpenedFile]] = {}
 
-    def _feed(self, number: int, saved: list[Any] | None) -> FileFeed:
+    def _feed(self, number: int, saved: list[Any] | None) -> FileFeed[OpenedFile]:
         _, resume, *known = saved or (0, None)
         location = self._files.locations[number]
         opened = OpenedFile(location, self._format.compression, tuple(known) or None)
@@ -133,7 +133,7 @@ class _Reading:
         self._progress: Progress = dict([*self._saved["inherited"], *self._saved["files"]])
         self._stats = node._reading_stats(node._label())
         self._met: list[int] = []
-        self._feeds: dict[MetFile, FileFeed] = {}
+        self._feeds: dict[MetFile, FileFeed[OpenedFile]] = {}
         self._unbundled: dict[MetFile, Unbundled] = {}
         self._errors: deque[Exception] = deque(maxlen=10)
 

@@ -9,7 +9,7 @@ from spdl_nodes.io import File
 from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.source import IndexedSource
-from spdl_nodes.sources.paths import LabelledPaths, Paths
+from spdl_nodes.sources.paths import LabelledPaths, PackedPaths
 from spdl_nodes.sources.patterns import Pattern
 from spdl_nodes.storage import Location, Storage, StorageOptions, is_url, walk
 from spdl_nodes.storage.listing import address_of
@@ -52,7 +52,7 @@ def list_files(
     """
     wanted = Pattern(pattern)
     folder = _existing_folder(root, options)
-    paths = Paths(folder)
+    paths = PackedPaths(folder)
     for path in _walk(folder.name, "") if folder.is_local else _remote_files(folder):
         if wanted.matches(path):
             paths.append(path)

@@ -23,6 +23,7 @@ from spdl_nodes.sources.index_format import (
     write_index,
 )
 from spdl_nodes.storage import Location, ObjectChanged
+from spdl_nodes.storage.saving import written_beside
 
 _log = logging.getLogger("spdl_nodes")
 
@@ -182,16 +183,13 @@ def _acquire(descriptor: int, wait: bool) -> None:
 
 
 def _store(path: str, summary: Summary, arrays: Arrays) -> bool:
-    partial = f"{path}.{os.urandom(4).hex()}.partial"
     try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(partial, "xb") as file:
+        with written_beside(path) as file:
             write_index(file, summary, arrays)
-        os.replace(partial, path)
+            file.close()
+            os.replace(file.name, path)
     except OSError:
         return False
-    finally:
-        _remove(partial)
     return True
 
 

@@ -1,4 +1,4 @@
-"""A file's index, as it is stored. Nothing in it is pickled. See docs/archives.md."""
+"""A file's index, as it is stored. Nothing in it is pickled. See docs/stored_formats.md."""
 
 import json
 import math

@@ -4,7 +4,6 @@ import logging
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from hashlib import blake2b
@@ -15,13 +14,13 @@ from spdl_nodes.engine.readers import Read
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._native_ranges import read_ranges
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Layout, Spans, naming, unreadable
+from spdl_nodes.sources.file_set import side_by_side
 from spdl_nodes.sources.index_cache import Busy, IndexCache, stamp_of
 from spdl_nodes.sources.index_format import Summary
 from spdl_nodes.storage import Location, ObjectChanged
 
 _log = logging.getLogger("spdl_nodes")
 
-# A scan mostly waits for storage, so many files are scanned side by side.
 _THREADED_FROM, _THREADS = 32, 8
 
 
@@ -232,13 +231,7 @@ class ReadRecords(Read):
 
 
 def _map(function: Callable[[Any], Summary | None], files: Sequence[Any]) -> list[Summary | None]:
-    if len(files) < _THREADED_FROM:
-        return list(map(function, files))
-    executor = ThreadPoolExecutor(_THREADS, "spdl_nodes index")
-    try:
-        return list(executor.map(function, files))
-    finally:
-        executor.shutdown(cancel_futures=True)
+    return list(side_by_side(function, files, _THREADS if len(files) >= _THREADED_FROM else 0))
 
 
 def _changed(location: Location) -> ObjectChanged:

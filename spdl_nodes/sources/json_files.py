@@ -1,18 +1,19 @@
 """`read_jsonl` and `read_json`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any, Unpack
 
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.sources.columns import chosen_columns
 from spdl_nodes.sources.json_format import JsonFormat, JsonLinesFormat
 from spdl_nodes.sources.reader import ReaderOptions, read_files
-from spdl_nodes.sources.text_options import column_names, rows_or_batches
+from spdl_nodes.sources.text_options import rows_or_batches
 from spdl_nodes.storage import Paths
 
 
 def read_jsonl(
     paths: Paths,
-    columns: Sequence[str] | None = None,
+    columns: Iterable[str] | None = None,
     *,
     encoding: str | None = None,
     max_bytes: int | None = None,
@@ -38,10 +39,9 @@ def read_jsonl(
         batch_size: Give Arrow record batches of this many rows. See docs/tables.md for it, and for
             `shuffle_rows`, `drop_last` and `schema`.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
-    columns = column_names("columns", columns)
-    lines = JsonLinesFormat(columns, encoding, max_bytes, options.get("on_error"))
+    lines = JsonLinesFormat(chosen_columns(columns), encoding, max_bytes, options.get("on_error"))
     return rows_or_batches(paths, lines, batch_size, shuffle_rows, drop_last, schema, options)
 
 
@@ -67,7 +67,7 @@ def read_json(
         encoding: For files without a byte-order mark; by default UTF-8.
         max_bytes: The most that one item's text may have; by default 1 GiB.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     files = JsonFormat(encoding, max_bytes, options.get("on_error"), whole=bool(whole) or None)
     return read_files(paths, files, **options)

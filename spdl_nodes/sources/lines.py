@@ -33,7 +33,7 @@ def read_lines(
         encoding: For files without a byte-order mark; by default UTF-8.
         max_bytes: The most that one record may have; by default 1 GiB.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     cuts = {"paragraphs": bool(paragraphs) or None, "skip_blank": bool(skip_blank) or None}
     lines = LinesFormat(encoding, max_bytes, options.get("on_error"), **cuts)

@@ -7,7 +7,7 @@ from spdl_nodes.io._extras import require
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.sources.reader import ReaderOptions
 from spdl_nodes.sources.table_files import TableFiles
-from spdl_nodes.sources.table_reader import TableOptions
+from spdl_nodes.sources.table_reader import TableSettings
 from spdl_nodes.storage import Paths
 
 
@@ -39,13 +39,13 @@ def read_parquet(
         drop_last: Leave out a last batch that is short.
         schema: A `pyarrow.Schema` to cast all files to. A column that a file lacks is null.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     require("pyarrow", "tables", "read_parquet")
     from spdl_nodes.sources.parquet_format import ParquetGroups, ParquetStream
     from spdl_nodes.sources.table_schema import Choice
 
-    table = TableOptions.of("read_parquet", batch_size, shuffle_rows, drop_last, options)
+    table = TableSettings("read_parquet", batch_size, shuffle_rows, drop_last, options)
     choice = Choice(columns, filters, schema)
     files = TableFiles(paths, table.storage, (".parquet", ".parq", ".pq", ".parquet.gzip"))
     if table.streams(files.compression()):

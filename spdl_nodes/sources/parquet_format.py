@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._arrow import RecordBatch, Schema
-from spdl_nodes.io._compression import detect_compression
-from spdl_nodes.sources.opened_file import OpenedFile
+from spdl_nodes.io._compression import detect_compression, read_up_to
+from spdl_nodes.sources.opened_file import OpenedFile, Opener
 from spdl_nodes.sources.table_files import TableFiles
-from spdl_nodes.sources.table_format import Described, FileGroups, StreamedTable, read_fully
-from spdl_nodes.sources.table_groups import Group, Opener, Survey, cut
+from spdl_nodes.sources.table_format import Described, FileGroups, StreamedTable
+from spdl_nodes.sources.table_groups import Group, Survey, cut
 from spdl_nodes.sources.table_schema import Choice, as_format_errors
 from spdl_nodes.storage import DownloadError
 
@@ -36,7 +36,7 @@ class Footer:
                 f"the server does not tell the size of {source.name}; pass indexed=False"
             )
         source.seek(0)
-        head = read_fully(source, 64)
+        head = read_up_to(source, 64)
         self.size = source.seek(0, io.SEEK_END)
         tail = _read_at(source, max(self.size - _TAIL_BYTES, 0), _TAIL_BYTES)
         length = int.from_bytes(tail[-8:-4], "little") + 8
@@ -113,7 +113,7 @@ def _why_not_parquet(head: bytes, tail: bytes) -> str:
 
 def _read_at(source: Any, offset: int, size: int) -> bytes:
     source.seek(offset)
-    return read_fully(source, size)
+    return read_up_to(source, size)
 
 
 class _Fetched(io.RawIOBase):

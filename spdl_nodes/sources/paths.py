@@ -8,7 +8,7 @@ from spdl_nodes.io import File
 from spdl_nodes.storage import Location
 
 
-class Paths:
+class PackedPaths:
     """Paths in one buffer: a list of strings costs several times more, and again in each fork."""
 
     def __init__(self, folder: Location) -> None:
@@ -27,7 +27,7 @@ class Paths:
         return File(self.root + name) if self._folder.is_local else self._folder.below(name).file()
 
 
-class LabelledPaths(Paths):
+class LabelledPaths(PackedPaths):
     def __init__(self, folder: Location, field: str = "image") -> None:
         super().__init__(folder)
         self.field = field

@@ -16,7 +16,7 @@ from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.quasi_random import Pages
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.file_format import FileFormat
-from spdl_nodes.sources.file_set import FileSet, head_of
+from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.file_stream import FileStream
 from spdl_nodes.sources.indexed_files import IndexedFiles, ReadRecords
 from spdl_nodes.storage import Paths, Storage, StorageOptions
@@ -35,49 +35,44 @@ class ReaderOptions(StorageOptions, total=False):
     interleave: int | None
 
 
-def checked_options(
-    reader: str, options: Mapping[str, Any]
-) -> tuple[bool | None, int | None, bool, Storage]:
-    """Return `indexed`, `interleave`, whether damage is skipped, and the storage."""
-    if unknown := options.keys() - ReaderOptions.__annotations__:
-        known = ", ".join(ReaderOptions.__annotations__)
-        raise TypeError(f"{reader} has no option {min(unknown)!r}; all readers take {known}")
-    rest = dict(options)
-    indexed, interleave = rest.pop("indexed", None), rest.pop("interleave", None)
-    one_of("a reader's on_error", on_error := rest.pop("on_error", "raise"), ("raise", "skip"))
-    if indexed not in (None, True, False):
-        raise TypeError(f"indexed must be True, False or None, got {indexed!r}")
-    if interleave is not None:
-        interleave = whole_number("interleave", interleave, least=1)
-    return indexed, interleave, on_error == "skip", Storage(**rest)
+class ReaderSettings:
+    """`ReaderOptions`, checked."""
+
+    def __init__(self, reader: str, options: Mapping[str, Any]) -> None:
+        if unknown := options.keys() - ReaderOptions.__annotations__:
+            known = ", ".join(ReaderOptions.__annotations__)
+            raise TypeError(f"{reader} has no option {min(unknown)!r}; all readers take {known}")
+        rest = dict(options)
+        indexed, interleave = rest.pop("indexed", None), rest.pop("interleave", None)
+        one_of("a reader's on_error", on_error := rest.pop("on_error", "raise"), ("raise", "skip"))
+        if indexed not in (None, True, False):
+            raise TypeError(f"indexed must be True, False or None, got {indexed!r}")
+        self.indexed = None if indexed is None else bool(indexed)
+        self.interleave = None if interleave is None else whole_number("interleave", interleave, 1)
+        self.skips_damage, self.storage = on_error == "skip", Storage(**rest)
+
+    def streams(self, obstacle: str | None) -> bool:
+        """Decide, given why the files cannot be indexed, if that is so."""
+        if self.indexed and obstacle:
+            raise ValueError(
+                f"indexed=True needs local, uncompressed files, but {obstacle}; leave indexed= out "
+                "to stream them, or make plain local copies"
+            )
+        return bool(obstacle) or self.indexed is False
+
+    def records(self, files: FileSet, file_format: FileFormat) -> IndexedFiles:
+        return IndexedFiles(files.locations, file_format, self.storage.cache_dir, self.skips_damage)
 
 
 def read_files(
     paths: Paths, file_format: FileFormat, **options: Unpack[ReaderOptions]
 ) -> Node[Any]:
     """Return the node of the records in `paths`. It looks at no more than each file's start."""
-    indexed, interleave, skips_damage, storage = checked_options(file_format.reader, options)
-    files = FileSet(paths, storage)
-    obstacle = _obstacle(files, file_format)
-    if indexed and obstacle:
-        raise ValueError(
-            f"indexed=True needs local, uncompressed files, but {obstacle}; leave indexed= out to "
-            "stream them, or make plain local copies"
-        )
-    if obstacle or (indexed is not None and not indexed):
-        return FileStream(files, file_format, interleave, skips_damage)
-    records = IndexedFiles(files.locations, file_format, storage.cache_dir, skips_damage)
-    return IndexedReader(records, file_format, files.outline)
-
-
-def _obstacle(files: FileSet, file_format: FileFormat) -> str | None:
-    """Say why the files cannot be indexed."""
-    if not files.is_local:
-        return f"{files.outline} names remote files"
-    for location in files.locations:
-        if compression := file_format.compression(head_of(location)):
-            return f"{location.name} is compressed with {compression}"
-    return None
+    settings = ReaderSettings(file_format.reader, options)
+    files = FileSet(paths, settings.storage)
+    if settings.streams(files.obstacle(file_format.compression)):
+        return FileStream(files, file_format, settings.interleave, settings.skips_damage)
+    return IndexedReader(settings.records(files, file_format), file_format, files.outline)
 
 
 class IndexedReader(IndexedSource[Any]):

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterable
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -10,9 +9,9 @@ from urllib.parse import unquote
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._compression import detect_compression
-from spdl_nodes.sources.file_set import FileSet, head_of
+from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.storage import Location, Paths, RemoteFile, Storage, expand, is_url, redact
-from spdl_nodes.storage.listing import address_of
+from spdl_nodes.storage.listing import address_of, as_list
 from spdl_nodes.storage.urls import is_web, split_query
 
 _MARKERS = re.compile(
@@ -33,12 +32,8 @@ class TableFiles(FileSet):
     """Leaves out what writers put beside the data, and reads `name=value` folders as columns."""
 
     def __init__(self, paths: Paths, storage: Storage, suffixes: tuple[str, ...]) -> None:
-        if isinstance(paths, set | frozenset):
-            paths = sorted(paths, key=str)
-        is_one = isinstance(paths, str | bytes) or not isinstance(paths, Iterable)
-        given: list[Any] = [paths] if is_one else list(paths)  # type: ignore[arg-type]
         self._suffixes = suffixes
-        self._given = [_Given(path) for path in given]
+        self._given = [_Given(path) for path in as_list(paths)]
         super().__init__([each.pattern for each in self._given], storage)
         if self.is_local:
             len(self)
@@ -75,10 +70,7 @@ class TableFiles(FileSet):
             return next(
                 (f"{name} is compressed" for name in names if _COMPRESSED.search(name)), None
             )
-        for location in self.locations:
-            if kind := detect_compression(head_of(location)):
-                return f"{location.name} is compressed with {kind}"
-        return None
+        return self.obstacle(detect_compression)
 
     @cached_property
     def partitions(self) -> dict[str, list[Any]]:

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,22 +10,13 @@ from spdl_nodes.io import FormatError
 from spdl_nodes.io._arrow import RecordBatch, Schema
 from spdl_nodes.nodes.rebatch import Slice
 from spdl_nodes.sources.file_format import Record, naming, unreadable
+from spdl_nodes.sources.file_set import side_by_side
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.sources.table_files import TableFiles
 from spdl_nodes.sources.table_groups import Group, RowGroups, SliceFormat, Survey
 from spdl_nodes.sources.table_schema import Choice, Conformer
 
 _SURVEY_THREADS = 16
-_PIECE_BYTES = 1 << 20
-
-
-def read_fully(source: Any, size: int) -> bytes:
-    """Return `size` bytes, or fewer at the end. A raw stream's `read` may stop anywhere."""
-    pieces = []
-    while size and (piece := source.read(min(size, _PIECE_BYTES))):
-        pieces.append(piece)
-        size -= len(piece)
-    return b"".join(pieces)
 
 
 def _conformer(files: TableFiles, choice: Choice, schemas: dict[str, Schema]) -> Conformer:
@@ -100,14 +90,8 @@ class FileGroups(RowGroups):
             except (FormatError, FileNotFoundError) as error:
                 return naming(error, self.files.locations[file].name)
 
-        if len(self.files) < (2 * _SURVEY_THREADS if self.is_local else 2):
-            yield from map(attempt, range(len(self.files)))
-            return
-        executor = ThreadPoolExecutor(_SURVEY_THREADS, "spdl_nodes metadata")
-        try:
-            yield from executor.map(attempt, range(len(self.files)))
-        finally:
-            executor.shutdown(cancel_futures=True)
+        are_few = len(self.files) < (2 * _SURVEY_THREADS if self.files.is_local else 2)
+        return side_by_side(attempt, range(len(self.files)), 0 if are_few else _SURVEY_THREADS)
 
 
 class StreamedTable(SliceFormat):

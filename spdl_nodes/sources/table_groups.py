@@ -15,7 +15,7 @@ import numpy as np
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._arrow import RecordBatch, as_rows, joined
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, naming
-from spdl_nodes.storage import Location, Stream
+from spdl_nodes.sources.opened_file import Opener
 
 # Orders and states depend on these two.
 SLICE_ROWS, SLICE_BYTES = 1 << 14, 4 << 20
@@ -62,25 +62,6 @@ class Survey:
     def digest(self) -> str:
         shapes = [(group.file, group.rows, group.row_bytes) for group in self.groups]
         return blake2b(ascii([self.contents, shapes]).encode(), digest_size=8).hexdigest()
-
-
-class Opener:
-    """Opens a group's file on its reader's thread. Any thread may close it, also beforehand."""
-
-    def __init__(self) -> None:
-        self._stream: Stream | None = None
-        self._closed = False
-
-    def open(self, location: Location, version: str | None = None) -> Stream:
-        stream = self._stream = location.open(0, version)
-        if self._closed:
-            stream.close()
-        return stream
-
-    def close(self) -> None:
-        self._closed = True
-        if (stream := self._stream) is not None:
-            stream.close()
 
 
 class RowGroups(ABC):

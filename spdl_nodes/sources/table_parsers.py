@@ -67,12 +67,11 @@ class BlockParser(ABC):
                     return batch, []
         rows, errors = block.outcomes()
         try:
-            return self._from_rows(rows) if rows else pa.RecordBatch.from_pylist(
-                [], self.schema
-            ), errors
+            batch = self._from_rows(rows) if rows else pa.RecordBatch.from_pylist([], self.schema)
         except _MISFITS:
             # No FormatError, which could be skipped: it may be true of most of the data.
             raise ValueError(f"{self._first_misfit(block)}; {self._advice}") from None
+        return batch, errors
 
     def _first_misfit(self, block: TextBlock) -> FormatError:
         """Parse again, with a parser that takes a misfit for a bad record, to learn its line."""

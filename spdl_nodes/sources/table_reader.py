@@ -1,9 +1,8 @@
 """The node of any reader of tables: slices from row groups or from a stream, cut for the user."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.epoch import Epoch, Failure
@@ -18,43 +17,23 @@ from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.sources.file_format import FileFormat
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.file_stream import FileStream
-from spdl_nodes.sources.reader import checked_options
+from spdl_nodes.sources.reader import ReaderSettings
 from spdl_nodes.sources.table_groups import RandomRows, RowGroups
 from spdl_nodes.sources.table_source import TableSource
-from spdl_nodes.storage import Storage
 
 
-@dataclass(frozen=True)
-class TableOptions:
-    """A reader's options, checked, and the nodes that they make."""
+class TableSettings(ReaderSettings):
+    """A table reader's options, checked, and the nodes that they make."""
 
-    batch_size: int | None
-    shuffle_rows: bool | int | None
-    drop_last: bool
-    indexed: bool | None
-    interleave: int | None
-    skips_damage: bool
-    storage: Storage
-
-    @classmethod
-    def of(
-        cls, reader: str, size: Any, shuffle_rows: Any, drop_last: bool, common: Mapping[str, Any]
-    ) -> Self:
-        checked = checked_options(reader, common)
-        if size is not None:
-            size = whole_number("batch_size", size, least=1)
+    def __init__(
+        self, reader: str, size: Any, shuffle_rows: Any, drop_last: bool, common: Mapping[str, Any]
+    ) -> None:
+        super().__init__(reader, common)
+        self.batch_size = None if size is None else whole_number("batch_size", size, least=1)
         if not isinstance(shuffle_rows, bool | None):
             shuffle_rows = whole_number("shuffle_rows", shuffle_rows) or False
-        return cls(size, shuffle_rows, drop_last, *checked)
-
-    def streams(self, obstacle: str | None) -> bool:
-        """Decide, given why the files have no row groups to count, if that is so."""
-        if self.indexed and obstacle:
-            raise ValueError(
-                f"indexed=True needs files that can be read at any place, but {obstacle}; leave "
-                "indexed= out to stream them, or make plain local copies"
-            )
-        return bool(obstacle) or self.indexed is False
+        self.shuffle_rows: bool | int | None = shuffle_rows
+        self.drop_last = drop_last
 
     def over_groups(self, groups: RowGroups) -> Node[Any]:
         if self.indexed and self.batch_size is None and not self.drop_last:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._arrow import RecordBatch, Schema, evaluate
+from spdl_nodes.sources.columns import chosen_columns
 
 _FIX = "leave it out with columns=, or give schema=, to which all files are then cast"
 
@@ -19,17 +20,7 @@ class Choice:
     """`columns=`, `filters=` and `schema=`, checked."""
 
     def __init__(self, columns: Iterable[str] | None, filters: Any, schema: Any) -> None:
-        self.columns = None if columns is None else _listed(columns)
-        if self.columns is not None:
-            names = list(self.columns)
-            if (
-                not names
-                or len(set(names)) < len(names)
-                or not all(isinstance(n, str) for n in names)
-            ):
-                raise ValueError(
-                    f"columns must name some columns, once each, got {describe(names)}"
-                )
+        self.columns = chosen_columns(columns)
         self.filter, self.schema = _expression(filters), checked_schema(schema)
 
     def arguments(self) -> dict[str, Any]:
@@ -43,12 +34,6 @@ class Choice:
         """Return at least those of `names` that the filter looks at. pyarrow does not tell."""
         text = "" if self.filter is None else str(self.filter)
         return [name for name in names if text and (name in text or "FieldPath" in text)]
-
-
-def _listed(columns: Iterable[str]) -> list[str]:
-    if isinstance(columns, set | frozenset):  # Its order differs from one process to the next.
-        return sorted(columns)
-    return [columns] if isinstance(columns, str) else list(columns)
 
 
 def checked_schema(schema: Any) -> Schema | None:

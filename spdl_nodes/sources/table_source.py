@@ -20,7 +20,8 @@ from spdl_nodes.nodes.state import Tie
 from spdl_nodes.sources import table_plan
 from spdl_nodes.sources.file_feed import FileFeed, ReadAhead
 from spdl_nodes.sources.file_format import Record, unreadable
-from spdl_nodes.sources.table_groups import Opener, RowGroups
+from spdl_nodes.sources.opened_file import Opener
+from spdl_nodes.sources.table_groups import RowGroups
 from spdl_nodes.sources.table_plan import Span
 from spdl_nodes.storage import ObjectChanged
 
@@ -76,7 +77,10 @@ class TableSource(Operation[Slice]):
     def _on_files(
         self, change: Callable[[Operation[Any]], Operation[Any]], crosses: Callable[[Any], bool]
     ) -> Self:
-        return self._over(change(self.input))
+        changed = self._over(change(self.input))
+        if (shard := changed._shard()) is not None:
+            shard._shown_tail = changed._tail()
+        return changed
 
     def _length(self) -> None:
         return None
@@ -188,7 +192,7 @@ class _Reading:
     def __init__(self, node: TableSource, epoch: Epoch) -> None:
         self._node, self._epoch = node, epoch
         self._stats = node._reading_stats(node._label())
-        self._feeds: dict[int, FileFeed] = {}
+        self._feeds: dict[int, FileFeed[Opener]] = {}
         self._errors: list[Exception] = []
 
     def chunks(self, cursor: Cursor) -> Iterator[Chunk]:
@@ -243,7 +247,7 @@ class _Reading:
             raise unreadable(node._groups.reader, self._errors)
 
     def _open(self, number: int, span: Span) -> None:
-        opener: Any = Opener()
+        opener = Opener()
         records = _records(self._node._groups, span, opener)
         self._feeds[number] = self._node._read_ahead.open(opener, records)
         self._epoch.scope.check()  # A cancel just now has missed this feed.

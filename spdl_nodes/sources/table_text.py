@@ -14,10 +14,9 @@ from spdl_nodes.nodes.rebatch import Slice
 from spdl_nodes.sources.file_format import Record, Skipped
 from spdl_nodes.sources.file_set import FileSet
 from spdl_nodes.sources.indexed_files import IndexedFiles
-from spdl_nodes.sources.opened_file import OpenedFile
-from spdl_nodes.sources.reader import _obstacle
-from spdl_nodes.sources.table_groups import Group, Opener, RowGroups, SliceFormat, Survey
-from spdl_nodes.sources.table_reader import TableOptions
+from spdl_nodes.sources.opened_file import OpenedFile, Opener
+from spdl_nodes.sources.table_groups import Group, RowGroups, SliceFormat, Survey
+from spdl_nodes.sources.table_reader import TableSettings
 from spdl_nodes.sources.text_block import TextBlock
 from spdl_nodes.sources.text_format import TextFormat
 from spdl_nodes.storage import Paths
@@ -41,15 +40,12 @@ def read_text_table(
     require("pyarrow", "tables", f"{text_format.reader} with batch_size=")
     from spdl_nodes.sources.table_schema import checked_schema
 
-    table = TableOptions.of(text_format.reader, batch_size, shuffle_rows, drop_last, options)
+    table = TableSettings(text_format.reader, batch_size, shuffle_rows, drop_last, options)
     files = FileSet(paths, table.storage)
     text = _Text(files, text_format, checked_schema(schema))
-    if table.streams(_obstacle(files, text_format)):
+    if table.streams(files.obstacle(text_format.compression)):
         return table.over_stream(files, text)
-    records = IndexedFiles(
-        files.locations, text_format, table.storage.cache_dir, table.skips_damage
-    )
-    return table.over_groups(_TextGroups(records, text))
+    return table.over_groups(_TextGroups(table.records(files, text_format), text))
 
 
 class _Text(SliceFormat):

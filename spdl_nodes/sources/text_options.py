@@ -1,25 +1,11 @@
-"""The options that `read_csv` and `read_jsonl` share."""
+"""`read_csv` and `read_jsonl` give rows, or with `batch_size=` Arrow record batches."""
 
-from collections.abc import Iterable
 from typing import Any
 
-from spdl_nodes.engine.errors import describe
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.sources.reader import read_files
 from spdl_nodes.sources.text_format import TextFormat
 from spdl_nodes.storage import Paths
-
-
-def column_names(option: str, names: Iterable[str] | None) -> list[str] | None:
-    if names is None:
-        return None
-    given = [] if isinstance(names, str | set) or not isinstance(names, Iterable) else list(names)
-    if not given or not all(isinstance(name, str) for name in given):
-        raise TypeError(f"{option} must be a list of column names, got {describe(names)}")
-    if len(set(given)) < len(given):
-        twice = next(name for name in given if given.count(name) > 1)
-        raise ValueError(f"{option} has {twice!r} twice")
-    return list(map(str, given))
 
 
 def rows_or_batches(

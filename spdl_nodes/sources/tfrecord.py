@@ -31,6 +31,6 @@ def read_tfrecord(
         parse: False gives each record's bytes.
         max_bytes: The most that one record may inflate to.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     return read_files(paths, TFRecordFormat(features, parse, max_bytes), **options)

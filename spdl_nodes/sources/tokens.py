@@ -36,7 +36,7 @@ def read_tokens(
         dtype: The integer type of raw files, which do not say.
         stride: From one window's start to the next one's; by default `length`.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     length = whole_number("length", length, least=1)
     stride = length if stride is None else whole_number("stride", stride, least=1)

@@ -29,6 +29,6 @@ def read_webdataset(
             whose two groups are a whole name's key and field. Fields are in lower case.
         max_bytes: The most that one member of a compressed shard may inflate to.
         options: Those of every reader: `indexed`, `on_error`, `interleave`, `storage_options`,
-            `retries`, `cache_dir` and `cache_bytes`. See docs/archives.md.
+            `retries`, `cache_dir` and `cache_bytes`. See docs/readers.md.
     """
     return read_files(paths, WebDatasetFormat(split, max_bytes), **options)

@@ -15,6 +15,7 @@ import torch
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import File
 from spdl_nodes.io._compression import HEAD_BYTES, detect_compression
+from spdl_nodes.io._extras import require_pillow
 from spdl_nodes.io._image_formats import EXTENSIONS
 from spdl_nodes.io._image_inputs import is_pil_image
 from spdl_nodes.storage.saving import is_confined
@@ -158,11 +159,8 @@ def _image(kind: str, value: Any) -> memoryview:
                 "pixels must be uint8, in an (H, W) or (H, W, C) array or a (C, H, W) tensor with "
                 f"1 to 4 channels, got {describe(value)}"
             )
-        try:
-            from PIL import Image
-        except ImportError:
-            raise ImportError("encoding pixels needs Pillow; pip install pillow") from None
-        value = Image.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
+        pillow = require_pillow("encoding pixels")
+        value = pillow.fromarray(pixels[:, :, 0] if pixels.shape[2:] == (1,) else pixels)
     if kind in ("jpg", "jpeg") and value.mode in ("1", "P", "LA", "RGBA"):
         value = value.convert("RGB")
     value.save(output := io.BytesIO(), "jpeg" if kind == "jpg" else kind, quality=_JPEG_QUALITY)

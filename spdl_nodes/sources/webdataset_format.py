@@ -8,11 +8,11 @@ from typing import Any, BinaryIO, TypeVar
 import numpy as np
 
 from spdl_nodes.io import FormatError
+from spdl_nodes.io._names import pack_names, unpack_names
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Record, Spans
 from spdl_nodes.sources.opened_file import OpenedFile
-from spdl_nodes.sources.packed_names import PackedNames, pack_names
-from spdl_nodes.sources.tar_format import scan_members, stream_members
-from spdl_nodes.sources.webdataset_stream import Run, whole_samples
+from spdl_nodes.sources.tar_format import last_names, scan_members, stream_members
+from spdl_nodes.sources.webdataset_stream import Neighbours, whole_samples
 
 V = TypeVar("V")
 
@@ -41,7 +41,7 @@ class WebDatasetFormat(FileFormat):
         return {"split": self._name}
 
     def scan(self, file: BinaryIO) -> Index:
-        names, rows, damage = scan_members(file)
+        names, rows, damage = scan_members(file, self._is_data)
         keys: list[str] = []
         samples: list[dict[str, int]] = []
         latest: dict[str, dict[str, int]] = {}
@@ -71,11 +71,22 @@ class WebDatasetFormat(FileFormat):
         return _ShardLayout(arrays)
 
     def records(self, file: OpenedFile, resume: Any) -> Iterator[Record]:
-        def runs_from(offset: int) -> Iterator[Run]:
-            return self._runs(stream_members(file, offset, self.max_bytes), from_start=not offset)
+        def runs_from(offset: int) -> Iterator[Neighbours]:
+            members = stream_members(file, offset, self._is_data, self.max_bytes)
+            return self._runs(members, from_start=not offset)
 
-        for key, members, place in whole_samples(runs_from, resume):
+        def last_fields() -> set[str]:
+            return set(filter(None, map(self._field_of, last_names(file))))
+
+        for key, members, place in whole_samples(runs_from, last_fields, resume):
             yield {KEY: key, **members}, sum(map(len, members.values())), place
+
+    def _field_of(self, name: str) -> str | None:
+        match = None if _NOT_DATA.match(name) else self._split.fullmatch(name)
+        return None if match is None or None in match.groups() else match[2].lower()
+
+    def _is_data(self, name: str) -> bool:
+        return self._field_of(name) is not None
 
     def _runs(
         self, members: Iterable[tuple[str, V, int]], from_start: bool
@@ -121,7 +132,10 @@ def _numbered(names: list[str], damage: str | None) -> Iterator[tuple[str, int, 
 
 class _ShardLayout(Layout):
     def __init__(self, arrays: Arrays) -> None:
-        self._keys, self._fields = PackedNames(arrays, "keys"), list(PackedNames(arrays, "fields"))
+        self._keys, self._fields = (
+            unpack_names(arrays, "keys"),
+            unpack_names(arrays, "fields").all_names(),
+        )
         self._bounds, self._rows = arrays["sample_bounds"], arrays["rows"]
         self._fields_of_rows = arrays["fields_of_rows"]
 
@@ -134,7 +148,7 @@ class _ShardLayout(Layout):
         if dropped:
             spans = [span for span, name in zip(spans, fields, strict=True) if name not in dropped]
             fields = [name for name in fields if name not in dropped]
-        return spans, partial(_sample, self._keys[number], fields)
+        return spans, partial(_sample, self._keys.name(number), fields)
 
 
 def _sample(key: str, fields: list[str], parts: list[bytes]) -> dict[str, Any]:

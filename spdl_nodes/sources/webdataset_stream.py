@@ -1,14 +1,17 @@
 """Keeps a stream from giving half-samples, when a shard's members are not grouped by key."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from spdl_nodes.io import FormatError
 
 #: Members that follow each other and share a key: that key, their fields, and their end.
-Run = tuple[str, dict[str, bytes], int]
+Neighbours = tuple[str, dict[str, bytes], int]
 #: A run's key and fields, and where to resume: its end, then the fields of every run so far.
 Checked = tuple[str, dict[str, bytes], list[Any]]
+#: Opens the shard at an offset, in place of the last opening.
+RunsFrom = Callable[[int], Iterator[Neighbours]]
 
 _KEYS_REMEMBERED = 1 << 14
 _LEAST_HELD_BYTES, _MOST_HELD_BYTES = 1 << 20, 32 << 20
@@ -19,13 +22,17 @@ class MembersApart(FormatError):
     """A key has come again, with none of the fields that it had."""
 
 
-def whole_samples(runs_from: Callable[[int], Iterator[Run]], resume: Any) -> Iterator[Checked]:
-    """Give the runs after `resume`, and raise at the first that completes an earlier one."""
-    checked = _checked(runs_from, resume)
-    return checked if resume else _held_at_first(checked)
+def whole_samples(
+    runs_from: RunsFrom, last_fields: Callable[[], set[str]], resume: Any
+) -> Iterator[Checked]:
+    """Give the runs after `resume`, and raise at the first that completes an earlier one.
+
+    `last_fields` gives the fields at the shard's end, or none if it cannot look there.
+    """
+    return _checked(runs_from, resume) if resume else _held_at_first(runs_from, last_fields)
 
 
-def _checked(runs_from: Callable[[int], Iterator[Run]], resume: Any) -> Iterator[Checked]:
+def _checked(runs_from: RunsFrom, resume: Any) -> Iterator[Checked]:
     """A run that has a field of every earlier run completes none, so their keys are not needed.
 
     They are missing after a resume and in a long shard, which is read again if they are needed.
@@ -61,10 +68,10 @@ def _checked(runs_from: Callable[[int], Iterator[Run]], resume: Any) -> Iterator
             yield key, members, [end, *fields]
 
 
-def _held_at_first(checked: Iterator[Checked]) -> Iterator[Checked]:
+def _held_at_first(runs_from: RunsFrom, last_fields: Callable[[], set[str]]) -> Iterator[Checked]:
     """Hold back a shard's start until it looks grouped, so that one that is not gives nothing."""
     held: list[Checked] = []
-    singles = 0
+    checked, singles, ends_otherwise = _checked(runs_from, None), 0, False
     try:
         for run in checked:
             held.append(run)
@@ -75,13 +82,30 @@ def _held_at_first(checked: Iterator[Checked]) -> Iterator[Checked]:
             else:
                 looks_grouped = 2 * singles < len(held)
             if end >= (_LEAST_HELD_BYTES if looks_grouped else _MOST_HELD_BYTES):
+                # These may be whole samples of one member, or all the images before their labels.
+                met = {field for _, members, _ in held for field in members}
+                ends_otherwise = singles == len(held) and not last_fields() <= met
                 break
     except MembersApart:
         raise
     except Exception:
         yield from held
         raise
+    if ends_otherwise:
+        held.clear()
+        _search(checked)
+        checked = _checked(runs_from, None)
     held.reverse()
     while held:
         yield held.pop()
     yield from checked
+
+
+def _search(checked: Iterator[Checked]) -> None:
+    """Read to the end, only to find members that are apart. Other damage will come in its place."""
+    try:
+        deque(checked, maxlen=0)
+    except MembersApart:
+        raise
+    except FormatError:
+        pass

@@ -35,7 +35,7 @@ def write_webdataset(
     """Write one epoch of `source` as WebDataset shards, in its order, and return their paths.
 
     The shards get their names only once all are written, so an error leaves the folder as it was.
-    docs/storage.md says how each kind of value is stored.
+    docs/archives.md says how each kind of value is stored.
 
     >>> import tempfile
     >>> samples = [{"txt": "a", "cls": 1}] * 3
@@ -64,6 +64,8 @@ def write_webdataset(
     shards: list[_Shard] = []
     with ExitStack() as stack:
         node = source if isinstance(source, Node) else stack.enter_context(as_node(source))
+        if node._as_operation()._is_endless():
+            raise ValueError("the source never ends; end it with .take(n)")
         bar = tqdm(
             total=_length(node), desc="Writing shards", unit=" samples", disable=not progress
         )

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, BinaryIO
 
+from spdl_nodes.io._names import unpack_names
 from spdl_nodes.io._zip import END, START, index_zip, read_zip_member
 from spdl_nodes.sources.file_format import Arrays, Index, Layout, Record, Spans
 from spdl_nodes.sources.opened_file import OpenedFile
-from spdl_nodes.sources.packed_names import PackedNames
-from spdl_nodes.sources.tar_format import MembersFormat, names_of
+from spdl_nodes.sources.tar_format import MembersFormat
 
 
 class ZipFormat(MembersFormat):
@@ -16,7 +16,7 @@ class ZipFormat(MembersFormat):
 
     def scan(self, file: BinaryIO) -> Index:
         index = index_zip(file)
-        return self._index(names_of(index), index.entries, None)
+        return self._index(index.all_names(), index.entries, None)
 
     def layout(self, arrays: Arrays) -> Layout:
         return _ZipLayout(arrays, self.max_bytes)
@@ -33,13 +33,13 @@ class ZipFormat(MembersFormat):
 
 class _ZipLayout(Layout):
     def __init__(self, arrays: Arrays, max_bytes: int | None) -> None:
-        self._names, self._rows = PackedNames(arrays, "names"), arrays["rows"]
+        self._names, self._rows = unpack_names(arrays, "names"), arrays["rows"]
         self._max_bytes = max_bytes
 
     def locate(
         self, number: int, dropped: Collection[str]
     ) -> tuple[Spans, Callable[[list[bytes]], Any]]:
-        name, entry = self._names[number], self._rows[number].tolist()
+        name, entry = self._names.name(number), self._rows[number].tolist()
         start, limit = entry[START], self._max_bytes
 
         def unpack(parts: list[bytes]) -> tuple[str, bytes]:

@@ -1,4 +1,4 @@
-"""The folder that `cache_dir=` names. docs/storage.md describes its layout.
+"""The folder that `cache_dir=` names. docs/stored_formats.md describes its layout.
 
 Processes agree through `flock`, which the kernel releases when one is killed.
 """

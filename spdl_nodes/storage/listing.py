@@ -3,10 +3,11 @@
 import glob
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import unquote
 
 from spdl_nodes.storage.attempts import attempt
@@ -30,12 +31,8 @@ def expand(paths: Paths, storage: Storage) -> list[Location]:
     Lists and braces keep their order, and a glob's matches are sorted. Local paths become absolute
     and must exist. Only a remote glob makes requests. The result is never empty.
     """
-    if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable):
-        paths = [paths]
-    elif isinstance(paths, set | frozenset):  # Its order differs from one process to the next.
-        paths = sorted(paths, key=str)
     found: list[Location] = []
-    for path in paths:
+    for path in as_list(paths):
         if isinstance(path, RemoteFile):
             found.append(path.location.using(storage))
         else:
@@ -43,6 +40,13 @@ def expand(paths: Paths, storage: Storage) -> list[Location]:
     if not found:
         raise ValueError("the list of files is empty; give at least one path or URL")
     return found
+
+
+def as_list(paths: Paths) -> list[Any]:
+    """Return one path or several as a list, in an order that all processes share."""
+    if isinstance(paths, str | bytes | os.PathLike) or not isinstance(paths, Iterable):
+        return [paths]
+    return sorted(paths, key=str) if isinstance(paths, set | frozenset) else list(paths)
 
 
 def address_of(path: object) -> str:
@@ -95,7 +99,7 @@ def _no_file(pattern: str) -> FileNotFoundError:
 def _local_matches(pattern: str) -> list[str]:
     pattern = os.path.join(os.getcwd(), pattern)  # So that a later chdir does not move the data.
     if os.path.isdir(pattern):
-        example = os.path.join(pattern, "*.tar")
+        example = os.path.join(pattern, f"*{_usual_extension(pattern)}")
         raise IsADirectoryError(f"{pattern!r} is a folder; name its files, as in {example!r}")
     if os.path.exists(pattern):
         return [pattern]
@@ -105,6 +109,11 @@ def _local_matches(pattern: str) -> list[str]:
     matches = glob.glob(pattern[len(root) :].lstrip(os.sep), root_dir=root, recursive=True)
     paths = (os.path.join(root, match) for match in matches)
     return sorted({path for path in paths if not os.path.isdir(path)})
+
+
+def _usual_extension(folder: str) -> str:
+    extensions = Counter(os.path.splitext(name)[1] for name in os.listdir(folder))
+    return max(filter(None, extensions), key=extensions.__getitem__, default="")
 
 
 def _remote_matches(url: str, storage: Storage) -> list[str]:

@@ -2,8 +2,8 @@
 
 import filecmp
 import os
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from spdl_nodes.engine.errors import describe
@@ -47,17 +47,27 @@ def create_beside(path: str) -> BinaryIO:
     return open(os.path.join(folder, f".{os.urandom(8).hex()}.partial"), "xb")
 
 
+@contextmanager
+def written_beside(path: str) -> Iterator[BinaryIO]:
+    """Give `create_beside`'s file, and remove it at the end unless it has been renamed."""
+    file = create_beside(path)
+    try:
+        with file:
+            yield file
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(file.name)
+
+
 def flush_to_disk(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
 
 
 def save(path: str, blocks: Iterable[bytes | memoryview], overwrite: bool) -> None:
-    file = create_beside(path)
-    try:
-        with file:
-            for block in blocks:
-                file.write(block)
+    with written_beside(path) as file:
+        file.writelines(blocks)
+        file.close()
         if overwrite:
             os.replace(file.name, path)
         elif not _create_as(file.name, path) and not filecmp.cmp(file.name, path, shallow=False):
@@ -65,9 +75,6 @@ def save(path: str, blocks: Iterable[bytes | memoryview], overwrite: bool) -> No
                 f"{path!r} exists with other content; give each item a name of its own, or pass "
                 "overwrite=True"
             )
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(file.name)
 
 
 def _create_as(source: str, path: str) -> bool:

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.io._errors import FormatError
-from spdl_nodes.io._image_inputs import describe
+from spdl_nodes.io._image_inputs import sample_name
 from spdl_nodes.io._image_masks import read_mask
 from spdl_nodes.nodes.field_protocol import Decoder, Following
 from spdl_nodes.vision._arguments import check_integers, check_numbers
@@ -173,7 +173,7 @@ class _MaskDecoder(_Follower):
                 )
             ids = self._narrowed(ids)
         except FormatError as error:
-            message = f"Cannot use {describe(own, 'mask')} as a mask: {error}"
+            message = f"Cannot use {sample_name(own, 'mask')} as a mask: {error}"
             raise FormatError(message) from error.__cause__
         return self._pipeline.follow_mask(ids, self._mask.fill, seed)
 

@@ -84,7 +84,7 @@ def test_threads_share_a_buffer(file, parse):
 
 
 def test_what_is_no_buffer_is_refused(file, parse):
-    with pytest.raises(TypeError, match=r"not str; for a path, pass sn\.File"):
+    with pytest.raises(TypeError, match=r"got str; for a path, pass sn\.File"):
         parse("data.bin")
     with pytest.raises(TypeError, match="Python objects"):
         parse(np.array([file], object))

@@ -310,3 +310,19 @@ def test_inflation_is_limited():
         assert tracemalloc.get_traced_memory()[1] < 2**27
     finally:
         tracemalloc.stop()
+
+
+def test_large_members_of_a_file_are_not_copied_again():
+    class Watched(io.BytesIO):
+        def read(self, size):
+            given.append(super().read(size))
+            return given[-1]
+
+    given = []
+    members = [(f"{'n' * 120}{i}", noise(70_000 if i % 2 else 3, i)) for i in range(60)]
+    found = list(iter_tar(Watched(file := tar(members))))
+    assert found == members
+    assert all(any(data is each for each in given) for _, data in found[-20:])
+    for cut in range(len(file) - 90_000, len(file) - 12_000, 4099):
+        whole = read_until_error(iter_tar(file[:cut]), "cut off")
+        assert read_until_error(iter_tar(io.BytesIO(file[:cut])), "cut off") == whole

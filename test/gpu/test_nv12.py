@@ -163,9 +163,9 @@ FRAMES = noise(2, 4, 6)
 @pytest.mark.parametrize(
     ("frames", "options", "error", "words"),
     [
-        (FRAMES.numpy(), {}, TypeError, "uint8 tensor, not ndarray"),
-        (FRAMES.float(), {}, TypeError, "not torch.float32"),
-        (FRAMES[0], {}, ValueError, r"not \(6, 6\)"),
+        (FRAMES.numpy(), {}, TypeError, "uint8 tensor, got ndarray"),
+        (FRAMES.float(), {}, TypeError, "got torch.float32"),
+        (FRAMES[0], {}, ValueError, r"got \(6, 6\)"),
         (FRAMES[:, :5], {}, ValueError, "even H and W"),
         (FRAMES[:, :, :5], {}, ValueError, "even H and W"),
         (FRAMES.to("meta"), {}, ValueError, "not on meta"),

@@ -124,7 +124,7 @@ def test_each_bad_sample_gets_its_own_error_and_the_rest_decode(tmp_path):
         (torch.zeros((8, 8, 3), dtype=torch.uint8), ValueError, r"\(C, H, W\)"),
         (np.zeros((0, 4, 3), np.uint8), sn.FormatError, "no pixels"),
         (b"", sn.FormatError, "empty"),
-        (7, TypeError, "not int"),
+        (7, TypeError, "got int"),
     ],
 )
 def test_a_value_that_is_no_image_says_so(value, error, message):

@@ -4,6 +4,7 @@ import gzip
 import io
 import random
 import struct
+import subprocess
 import tarfile
 import zipfile
 import zlib
@@ -231,3 +232,28 @@ def test_a_compressed_zip_is_not_unpacked_to_disk_without_limit(tmp_path, monkey
     with pytest.raises(sn.FormatError, match=r"a\.zip\.gz: The archive inflates past"):
         list(sn.read_zip(path))
     assert list(sn.read_zip(path, max_bytes=10**7)) == [("zeros", bytes(10**6))]
+
+
+@pytest.mark.skipif("GNU" not in subprocess.getoutput("tar --version"), reason="needs GNU tar")
+@pytest.mark.parametrize("way", ["indexed", "stream", "gzip"])
+@pytest.mark.parametrize("flags", ["-Hgnu", "-Hposix"])
+def test_an_unreadable_member_fails_only_a_reader_that_wants_it(tmp_path, way, flags):
+    with open(tmp_path / "holes", "wb") as file:
+        for island in range(30):  # Too many for one header, and more data than one read gives.
+            file.seek(island << 18)
+            file.write(b"x" * 50_000)
+    (tmp_path / "a.txt").write_bytes(b"a")
+    (tmp_path / "z.txt").write_bytes(b"z")
+    (tmp_path / "dangling").symlink_to("nowhere")
+    (tmp_path / "b.txt").symlink_to("a.txt")
+    names = ["a.txt", "holes", "dangling", "z.txt", "b.txt"]
+    command = ["tar", flags, "-czSf" if way == "gzip" else "-cSf", "a.tar", *names]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    path, indexed = tmp_path / "a.tar", way == "indexed"
+
+    wanted = [("a.txt", b"a"), ("z.txt", b"z"), ("b.txt", b"a")]
+    assert list(sn.read_tar(path, "*.txt", indexed=indexed)) == wanted
+    assert [each["txt"] for each in sn.read_webdataset(path, indexed=indexed)] == [b"a", b"z", b"a"]
+    for pattern, cause in ("h*", "'holes' .* is sparse"), ("d*", "'dangling' .* leads to nothing"):
+        with pytest.raises(sn.FormatError, match=cause):
+            list(sn.read_tar(path, pattern, indexed=indexed))

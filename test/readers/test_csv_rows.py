@@ -276,7 +276,8 @@ def test_a_wrong_column_is_named_and_leaves_no_wrong_index(tmp_path):
     [
         {"delimiter": "::"},
         {"delimiter": '"'},
-        {"columns": "id"},
+        {"columns": ["id", "id"]},
+        {"names": "id"},
         {"names": ["a", "a"]},
         {"types": {"id": list}},
         {"decimal": ","},
@@ -292,3 +293,11 @@ def test_a_wrong_column_is_named_and_leaves_no_wrong_index(tmp_path):
 def test_bad_options_are_refused_when_built(tmp_path, options):
     with pytest.raises((TypeError, ValueError), match=f"{[*options][-1]}|convert the files"):
         sn.read_csv(saved(tmp_path, CLEAN), **options)
+
+
+def test_columns_are_given_as_for_parquet(tmp_path):
+    (path := tmp_path / "a.csv").write_text("id,b,a\n1,2,3\n")
+    assert list(sn.read_csv(path, "id")) == [{"id": "1"}]
+    assert list(next(sn.read_csv(path, {"b", "id", "a"}))) == ["a", "b", "id"]
+    with pytest.raises(IsADirectoryError, match=r"/\*\.csv'"):
+        sn.read_csv(tmp_path)

@@ -11,11 +11,12 @@ import pytest
 import torch
 from graphs import check, notes, pull
 from PIL import Image
+from servers import serve
 from shard_files import both_ways, ids, sample, write_shards, write_tar
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
-from spdl_nodes.sources import webdataset_stream
+from spdl_nodes.sources import tar_format, webdataset_stream
 
 
 def read(tmp_path, names, **options):
@@ -111,9 +112,34 @@ def long_shards(monkeypatch):
         monkeypatch.setattr(webdataset_stream, name, 1)
 
 
+@pytest.fixture
+def unseen_ends(monkeypatch):
+    """As for a compressed shard, or one whose last member is huge."""
+    monkeypatch.setattr(tar_format, "_TAIL_BYTES", ())
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_stream_gives_nothing_of_a_large_shard_with_its_images_first(tmp_path, is_remote):
+    images = [(f"{n}.jpg", bytes(30_000)) for n in range(50)]
+    write_tar(tmp_path / "apart.tar", [*images, *((f"{n}.cls", b"1") for n in range(50))])
+    write_tar(tmp_path / "whole.tar", [*images, *((f"{n}.png", b"1") for n in range(50, 60))])
+    with serve(tmp_path) as server:
+        place = server.url if is_remote else tmp_path
+        node = sn.read_webdataset(f"{place}/{{apart,whole}}.tar", indexed=False, on_error="skip")
+        assert list(node) == list(sn.read_webdataset(tmp_path / "whole.tar"))
+    (failure,) = node.failures()
+    assert "apart.tar: the members of sample '0' do not follow" in str(failure.error)
+
+
+def test_a_shard_of_single_members_is_read_once(tmp_path, long_shards, monkeypatch):
+    monkeypatch.setattr(webdataset_stream, "_search", None)
+    assert len(read(tmp_path, ["a.jpg", "b.jpg", "c.jpg", "README"], indexed=False)) == 3
+
+
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 @pytest.mark.parametrize("before", range(4))
-def test_members_that_are_apart_are_found_after_any_resume(tmp_path, long_shards, mode, before):
+@pytest.mark.usefixtures("long_shards", "unseen_ends")
+def test_members_that_are_apart_are_found_after_any_resume(tmp_path, mode, before):
     members = [(name, b"") for name in ("a.jpg", "b.jpg", "c.jpg", "b.cls")]
     path = write_tar(tmp_path / "a.tar", members, mode)
     with sn.read_webdataset(path, indexed=False) as node:

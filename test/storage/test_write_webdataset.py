@@ -170,3 +170,8 @@ def test_a_key_may_come_again_only_in_another_shard(tmp_path):
     with pytest.raises(ValueError, match="one shard have the __key__ 'a'"):
         write(tmp_path, samples)
     assert len(sn.read_webdataset(write(tmp_path, samples, max_samples=2))) == 3
+
+
+def test_an_endless_source_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="never ends"):
+        sn.write_webdataset(tmp_path, sn.source([{"cls": 1}]).repeat(), progress=False)

@@ -211,3 +211,10 @@ def test_batches_through_other_nodes(parquet_folder, tmp_path):
     ):
         assert len(sent := dumps(part)) < 2000
         assert type(pickle.loads(sent)) is type(part) and pickle.loads(sent).equals(part)
+
+
+@pytest.mark.parametrize("tail", ["pad", "drop", "exact"])
+def test_the_repr_shows_the_tail_that_applies(parquet_folder, tail):
+    assert f"shard(tail={tail!r})" in repr(sn.read_parquet(parquet_folder).shard(0, 2, tail=tail))
+    filtered = sn.read_parquet(parquet_folder, filters=[("id", "<", 9)])
+    assert "shard(tail='exact')" in repr(filtered.shard(0, 2, tail=tail))

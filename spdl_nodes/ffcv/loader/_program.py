@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.buffers import BufferPool
-from spdl_nodes.ffcv._storage import Storage
+from spdl_nodes.ffcv._storage import Blobs
 from spdl_nodes.ffcv.loader._numbers import NUMBER, with_dicts
 from spdl_nodes.ffcv.loader._steps import Step
 from spdl_nodes.ffcv.pipeline._built_in import is_built_in
@@ -33,7 +33,7 @@ class _OneAtATime(Map[tuple[Any, ...]]):
 
 
 class Program:
-    def __init__(self, steps: list[Step], outputs: list[Step], storage: Storage) -> None:
+    def __init__(self, steps: list[Step], outputs: list[Step], storage: Blobs) -> None:
         self._steps, self._outputs, self._storage = steps, outputs, storage
         self._early = [(n, step) for n, step in enumerate(steps) if not step.is_late]
         self._late = [(n, step) for n, step in enumerate(steps) if step.is_late]

@@ -1,4 +1,8 @@
-"""Turns a loader's pipelines into steps, and finds the mistakes that show without any data."""
+"""Turns a loader's pipelines into steps, and finds the mistakes that show without any data.
+
+Only the decoding of images goes through `.fields`, whose steps take tensors and chain in one list.
+FFCV's take NumPy arrays, are declared anew each epoch, share memory and branch off other outputs.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +12,7 @@ import numpy as np
 import torch
 
 from spdl_nodes.engine.errors import describe
-from spdl_nodes.ffcv._storage import Storage
+from spdl_nodes.ffcv._storage import Blobs
 from spdl_nodes.ffcv.fields.base import Decoder
 from spdl_nodes.ffcv.pipeline._as_numba import as_under_numba
 from spdl_nodes.ffcv.pipeline._built_in import Fusing, is_built_in, is_rgb
@@ -72,7 +76,7 @@ def output_specs(
 
 
 def compile_steps(
-    specs: Mapping[str, PipelineSpec], reader: Reader, storage: Storage
+    specs: Mapping[str, PipelineSpec], reader: Reader, storage: Blobs
 ) -> tuple[list[Step], list[Step]]:
     """Return all steps, each after its input, and the last one of each output."""
     compiler, lasts = _Compiler(specs, reader, storage), dict[str, Step]()
@@ -90,7 +94,7 @@ def compile_steps(
 
 
 class _Compiler:
-    def __init__(self, specs: Mapping[str, PipelineSpec], reader: Reader, storage: Storage) -> None:
+    def __init__(self, specs: Mapping[str, PipelineSpec], reader: Reader, storage: Blobs) -> None:
         self._reader, self._storage = reader, storage
         self.steps: list[Step] = []
         #: By id, each operation that a pipeline goes on from, and the steps that end with it.

@@ -9,7 +9,7 @@ import numpy as np
 
 from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.limits import own_cpus
-from spdl_nodes.ffcv._storage import Storage
+from spdl_nodes.ffcv._storage import Blobs
 from spdl_nodes.ffcv.loader._numbers import SampleNumbers
 from spdl_nodes.ffcv.loader._program import Program
 from spdl_nodes.ffcv.loader._steps import compile_steps, output_specs
@@ -143,7 +143,7 @@ class Loader:
         #: What each output is made from, by name.
         self.pipeline_specs = output_specs(pipelines or {}, self.reader.handlers)
         self.field_name_to_f_ix = {name: n for n, name in enumerate(self.reader.field_names)}
-        self._storage = Storage(self.reader._node._dataset, bool(os_cache))
+        self._storage = Blobs(self.reader._node._dataset, bool(os_cache))
         self._use_order(order)
         self._samples()
         self._program()

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes import vision as V
 from spdl_nodes.beton._image_field import RAW
-from spdl_nodes.ffcv._storage import SMALL_PIXELS, Storage
+from spdl_nodes.ffcv._storage import SMALL_PIXELS, Blobs
 from spdl_nodes.ffcv.pipeline._draws import sample_seeds
 from spdl_nodes.io import FormatError, _native_image
 from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
@@ -22,7 +22,7 @@ class StoredImages(Decoder):
 
     def __init__(
         self,
-        storage: Storage,
+        storage: Blobs,
         entries: NDArray[Any],
         operations: Sequence[SampleOperation],
         shape: tuple[int, ...] | None,

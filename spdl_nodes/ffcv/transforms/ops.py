@@ -11,6 +11,7 @@ from spdl_nodes.ffcv.pipeline._built_in import (
     torch_dtype,
 )
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, Operation, State
+from spdl_nodes.io._gpu import as_device
 from spdl_nodes.io._upload import move_tensor
 
 
@@ -29,7 +30,7 @@ class ToDevice(Operation):
     """Moves the batch. From here on, a pipeline runs on the thread and stream of the loop."""
 
     def __init__(self, device: torch.device | str | int, non_blocking: bool = True) -> None:
-        self.device, self.non_blocking = torch.device(device), non_blocking
+        self.device, self.non_blocking = as_device(device), non_blocking
 
     def declare_state_and_memory(self, previous_state: State) -> Declaration:
         require_tensor("ToDevice", previous_state)
