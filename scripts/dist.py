@@ -39,7 +39,7 @@ PIL.Image.effect_mandelbrot((64, 48), (-2, -1, 1, 1), 50).convert("RGB").save(
 )
 expected = numpy.asarray(PIL.Image.open(file))
 torchcodec.decoders.decode_jpeg(torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8))
-assert (numpy.asarray(spdl_nodes.io.decode_image(file.getvalue())) == expected).all()
+assert (spdl_nodes.io.decode_image(file.getvalue()).permute(1, 2, 0).numpy() == expected).all()
 """
 
 
@@ -63,7 +63,8 @@ def build() -> None:
     shutil.rmtree(DIST, ignore_errors=True)
     # setuptools would add the files that an earlier build listed there.
     shutil.rmtree(ROOT / "spdl_nodes.egg-info", ignore_errors=True)
-    run(sys.executable, "-m", "build", "--no-isolation")  # It makes the wheel from the sdist.
+    # It makes the wheel from the sdist.
+    run(sys.executable, "-m", "build", "--no-isolation", "--skip-dependency-check")
     [plain] = DIST.glob("*.whl")
     run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", DIST, plain)
     plain.unlink()
