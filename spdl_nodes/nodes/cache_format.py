@@ -1,4 +1,4 @@
-"""One item of a disk cache, as bytes. Nothing in it is pickled. See docs/state.md."""
+"""One item of a disk cache, as bytes. Nothing in it is pickled. See docs/stored_formats.md."""
 
 import json
 import struct

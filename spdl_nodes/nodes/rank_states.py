@@ -1,4 +1,4 @@
-"""The stored form of all ranks' states. See docs/state.md."""
+"""The stored form of all ranks' states. See docs/stored_formats.md."""
 
 import base64
 import binascii

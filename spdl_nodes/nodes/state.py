@@ -1,4 +1,4 @@
-"""The stored form of a graph's state, and the checks that it fits. See docs/state.md."""
+"""The stored form of a graph's state, and the checks that it fits. See docs/stored_formats.md."""
 
 import json
 from collections.abc import Mapping
