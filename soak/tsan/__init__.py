@@ -1,0 +1,1 @@
+"""The native modules, from several threads at once, under ThreadSanitizer."""
