@@ -102,8 +102,8 @@ def install(route: str, lender: str, folder: Path) -> Path:
 
 def check_installed(is_wheel: bool, folder: Path) -> None:
     """Check the running Python's spdl_nodes, with no compiler, FFmpeg or GPU within reach."""
-    for name in re.findall(r"lib(?:av|sw)\w+\.so\.\d+", run("/sbin/ldconfig", "-p", quiet=True)):
-        (folder / name).touch()  # The loader finds these first, and gives up.
+    for name in re.findall(r"libavutil\.so\.\d+", run("/sbin/ldconfig", "-p", quiet=True)):
+        (folder / name).touch()  # All of FFmpeg needs it. The loader finds this one, and gives up.
     os.environ.update(PATH=str(folder), LD_LIBRARY_PATH=str(folder), CUDA_VISIBLE_DEVICES="")
 
     def python(*arguments: str, **variables: str) -> str:
