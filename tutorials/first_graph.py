@@ -1,29 +1,39 @@
 # %% [markdown]
 # # A first graph
 #
-# A loader is a chain of nodes: a source, then operations. Run this file with Python, or cell by
-# cell in an editor that knows `# %%`.
+# A loader is a chain of nodes: a source, then operations. Run this file with Python, or open it as
+# a notebook.
 
 # %%
 import json
-import tempfile
-from pathlib import Path
 
-import torch
-from torchcodec.encoders import JpegEncoder
+import matplotlib.pyplot as plt
 
 import spdl_nodes as sn
-from spdl_nodes import vision as V
 
 # %% [markdown]
 # ## Chain operations
 #
-# Any list or dataset is a source. Each method returns a new node, and nothing runs until you
-# iterate. `workers=2` runs the function on two threads and keeps the order.
+# Any list, dataset or generator function is a source. Each method returns a new node, and nothing
+# runs until you iterate. `workers=2` runs the function on two threads and keeps the order.
+
 
 # %%
-squares = sn.source(range(10)).map(lambda x: x * x, workers=2).batch(4)
+def square(number):
+    return number * number
+
+
+squares = sn.source(range(10)).map(square, workers=2).batch(4)
 print("squares:", list(squares))
+
+# %% [markdown]
+# A batch is a list until `.collate()` makes tensors of it. `.prefetch()` prepares batches while
+# your loop computes. Printing a graph draws it; so does ending a notebook's cell with its name.
+
+# %%
+loader = squares.collate().prefetch(2)
+print(loader)
+print("first batch:", next(iter(loader)))
 
 # %% [markdown]
 # ## Each loop is an epoch
@@ -31,65 +41,60 @@ print("squares:", list(squares))
 # The order depends on the seed and the epoch, and on nothing else.
 
 # %%
-shuffled = sn.source(range(10)).shuffle(seed=0)
-for epoch in range(2):
-    print(f"epoch {epoch}:", list(shuffled))
+shuffled = sn.source(range(16)).shuffle(seed=0)
+orders = {f"epoch {epoch}": list(shuffled) for epoch in range(3)}
 
 shuffled.set_epoch(0)
-print("epoch 0 again:", list(shuffled))
+orders["epoch 0 again"] = list(shuffled)
 
-# %% [markdown]
-# ## Load images
-#
-# `image_folder` reads one sub-folder a class. Here is a small folder to read.
-
-# %%
-scratch = tempfile.TemporaryDirectory()
-for name, level in ("dark", 0), ("light", 128):
-    folder = Path(scratch.name, name)
-    folder.mkdir()
-    for index in range(8):
-        pixels = torch.randint(level, level + 128, (3, 96, 128), dtype=torch.uint8)
-        JpegEncoder(pixels).to_file(folder / f"{index}.jpg")
-
-# %% [markdown]
-# `.fields` turns each list of samples into a dict of tensors. It reads, decodes, crops and flips
-# each image in one native call. `.prefetch` prepares batches while your loop computes.
-
-
-# %%
-def make_loader():
-    return (
-        sn.image_folder(scratch.name)
-        .shuffle(seed=0)
-        .batch(4)
-        .fields(image=[V.RandomResizedCrop(64), V.RandomHorizontalFlip()], workers=2)
-        .prefetch(2)
-    )
-
-
-loader = make_loader()
-batches = iter(loader)
-batch = next(batches)
-print("batch:", batch["image"].dtype, tuple(batch["image"].shape), batch["label"].tolist())
+figure, axes = plt.subplots(figsize=(7, 1.8), layout="constrained")
+axes.imshow(list(orders.values()), cmap="Blues", vmax=26, aspect="auto")
+for row, order in enumerate(orders.values()):
+    for column, item in enumerate(order):
+        axes.text(column, row, item, ha="center", va="center")
+axes.set(xticks=[], yticks=range(len(orders)), yticklabels=list(orders))
+figure.savefig("first_graph.png")
 
 # %% [markdown]
 # ## Stop and resume
 #
-# The state counts the batches that you have received, not those that were prefetched. A new graph
-# that loads it gives the same remaining batches, with the same random crops.
+# The state is a few hundred bytes. It counts the items that you have received, not those that were
+# prefetched, and a new graph that loads it gives the rest.
+
 
 # %%
-saved = json.dumps(loader.state_dict())
-resumed = make_loader()
-resumed.load_state_dict(json.loads(saved))
-same = [torch.equal(a["image"], b["image"]) for a, b in zip(batches, resumed, strict=True)]
-print("same after resuming:", same)
+def make_loader():
+    return sn.source(range(10)).shuffle(seed=0).map(square, workers=2).prefetch(4)
+
+
+with make_loader() as loader:  # Leaving the block stops its threads. So does dropping the graph.
+    items = iter(loader)
+    before = [next(items) for _ in range(3)]
+    saved = json.dumps(loader.state_dict())
+
+with make_loader() as loader:
+    loader.load_state_dict(json.loads(saved))
+    after = list(loader)
+
+print("before the stop:", before)
+print("after it:", after)
 
 # %% [markdown]
-# `close()`, or a `with` block, stops a graph's threads. So does garbage collection.
+# ## Bad items
+#
+# An error reaches your loop in its turn, with a note that names the stage and the item. To go on
+# without such items, say so, and set a limit.
 
 # %%
-loader.close()
-resumed.close()
-scratch.cleanup()
+texts = sn.source(["1", "2", "three", "4"])
+try:
+    list(texts.map(int))
+except ValueError as error:
+    print(error, *error.__notes__, sep="\n")
+
+numbers = texts.map(int, on_error="skip", max_failures=1)
+print("kept:", list(numbers))
+print("skipped:", *(failure.item for failure in numbers.failures()))
+
+# %% [markdown]
+# Next: `images.py`. `docs/nodes.md` lists every operation.
