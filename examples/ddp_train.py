@@ -38,7 +38,8 @@ def jitter(point, rng):
 
 def make_loaders(batch_size, device):
     train, val = sn.source(Spirals()).split([0.9, 0.1])
-    train = train.shuffle(seed=0).shard().random_map(jitter, key=0).batch(batch_size, True)
+    train = train.shuffle(seed=0).shard().random_map(jitter, key=0)
+    train = train.batch(batch_size, drop_last=True)
     # Padding gives every rank the same number of batches, and the mask leaves it out of the score.
     val = val.shard(tail="mask").batch(batch_size)
     return train.collate().prefetch().to_device(device), val.collate().to_device(device)
@@ -110,6 +111,8 @@ def parse_arguments(arguments=None):
 
 def main():
     args, device = parse_arguments(), torch.device("cpu")
+    if not dist.is_torchelastic_launched():
+        raise SystemExit("start this script with: torchrun --standalone --nproc-per-node 2 ...")
     if torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", 1)):
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)

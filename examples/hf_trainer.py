@@ -72,7 +72,7 @@ def train(args):
 def parse_arguments(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=60)
-    parser.add_argument("--folder", type=Path, default=Path("checkpoints"))
+    parser.add_argument("--folder", type=Path, default=Path("hf_checkpoints"))
     parser.add_argument("--save-every", type=int, default=7, metavar="STEPS")
     parser.add_argument("--stop-after", type=int, metavar="STEPS")
     return parser.parse_args(argv)

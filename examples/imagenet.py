@@ -165,7 +165,7 @@ def parse_arguments(argv=None):
     parser.add_argument("--global-batch", type=int, default=256, help="over all ranks")
     parser.add_argument("--train-size", type=int, default=176)
     parser.add_argument("--val-size", type=int, default=224)
-    parser.add_argument("--workers", type=int, help="for each rank; by default, its CPUs")
+    parser.add_argument("--workers", type=int, help="for each rank; by default, it adapts")
     parser.add_argument("--checkpoint", type=Path, default=Path("imagenet.pt"))
     parser.add_argument("--save-every", type=int, default=1000, metavar="STEPS")
     parser.add_argument("--evaluate", action="store_true", help="only validate the checkpoint")

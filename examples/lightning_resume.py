@@ -98,7 +98,7 @@ def parse_arguments(argv=None):
     parser.add_argument("--global-batch-size", type=int, default=48)
     parser.add_argument("--samples", type=int, default=1200)
     parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--folder", type=Path, default=Path("checkpoints"))
+    parser.add_argument("--folder", type=Path, default=Path("lightning_checkpoints"))
     parser.add_argument("--save-every", type=int, default=7, metavar="STEPS")
     parser.add_argument("--die-after", type=int, metavar="STEPS", help="kill the job there")
     args = parser.parse_args(argv)

@@ -106,7 +106,7 @@ def main(argv=None):
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--lr", type=float, default=1e-3)
     parser.add_argument("--steps", type=int, default=1000)
-    parser.add_argument("--checkpoint", type=Path, default=Path("checkpoint.pt"))
+    parser.add_argument("--checkpoint", type=Path, default=Path("pretrain.pt"))
     parser.add_argument("--save-every", type=int, default=100, metavar="STEPS")
     train(parser.parse_args(argv))
 

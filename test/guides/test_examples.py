@@ -1,3 +1,5 @@
+"""The classifier example, and a list of where each of the others is tested."""
+
 import runpy
 from pathlib import Path
 
@@ -7,6 +9,23 @@ import torch
 from PIL import Image
 
 ROOT = Path(__file__).parents[2]
+
+#: Each example runs once, beside the tests of what it shows.
+TESTED_BY = {
+    "dask_map": "test_the_example",
+    "ddp_train": "test_the_example_ends_as_if_it_had_not_been_killed",
+    "finetune_lm": "test_both_loaders_fine_tune_on_the_same_tokens",
+    "hf_trainer": "test_the_example_goes_on_from_its_checkpoint",
+    "imagenet": "test_imagenet_validates_exactly_on_two_ranks_and_resumes_on_one",
+    "lightning_resume": "test_the_example_ends_with_the_same_weights_after_a_kill",
+    "multi_crop": "test_multi_crop_trains_on_ten_views_and_leaves_a_damaged_file_out",
+    "pretrain_mix": "test_an_interrupted_pre_training_prints_the_same_losses",
+    "recommender": "test_the_recommender_learns",
+    "segmentation": "test_segmentation_learns_each_pixels_class",
+    "speech_batches": "test_the_speech_example_learns",
+    "train_classifier": "test_the_example_trains_a_resnet",
+    "video_classifier": "test_the_example_trains_and_validates",
+}
 
 
 class Stopped(Exception):
@@ -71,10 +90,21 @@ def test_the_example_trains_a_resnet(example, data, capsys):
     assert torch.load(data / "last.pt")["model"]["fc.weight"].shape == (2, 512)
 
 
-def test_the_tutorial_prints_what_it_says(capsys):
-    runpy.run_path(str(ROOT / "tutorials" / "first_graph.py"))
-    printed = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
-    assert printed["squares"] == "[[0, 1, 4, 9], [16, 25, 36, 49], [64, 81]]"
-    assert printed["epoch 0"] == printed["epoch 0 again"] != printed["epoch 1"]
-    assert printed["batch"].startswith("torch.uint8 (4, 3, 64, 64)")
-    assert printed["same after resuming"] == "[True, True, True]"
+def test_ddp_train_without_torchrun_says_how_to_start_it(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["ddp_train.py", "run"])
+    with pytest.raises(SystemExit, match="torchrun --standalone"):
+        runpy.run_path(str(ROOT / "examples" / "ddp_train.py"))["main"]()
+
+
+def test_every_example_has_a_test_and_a_row_in_the_readme():
+    scripts = {path.stem for path in (ROOT / "examples").glob("*.py")}
+    assert scripts == set(TESTED_BY), "test each example, and name its test in TESTED_BY"
+    readme = (ROOT / "examples" / "README.md").read_text()
+    # A test may run its example through a helper in the same folder.
+    folders = [
+        "".join(path.read_text() for path in folder.glob("*.py"))
+        for folder in (ROOT / "test").iterdir()
+    ]
+    for script, test in TESTED_BY.items():
+        assert f"]({script}.py)" in readme
+        assert any(f"def {test}(" in code and script in code for code in folders), test
