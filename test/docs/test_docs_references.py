@@ -9,6 +9,7 @@ import shlex
 import tomllib
 
 import pytest
+import torch
 from manual import FENCE, PAGES, ROOT, WRITTEN_PAGES, blocks_of, prose_of
 
 import spdl_nodes as sn
@@ -23,6 +24,8 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 TARGETS = re.findall(r"^([\w.-]+):", (ROOT / "Makefile").read_text(), re.M)
 #: Somebody else's programs, whose arguments are not checked.
 OTHER_PROGRAMS = {"pip", "sudo", "git", "cd", "torchrun", "cibuildwheel", "jupytext", "jupyter"}
+#: Whose methods the pages write as `.name()`, besides those of a node.
+OTHER_CLASSES = (sn.File, sn.Stats, sn.config.Definition, torch.Tensor)
 ALIASES = {"sn": "sn", "V": "sn.vision", "T": "sn.tables", "media": "sn.media", "node": "sn.Node"}
 
 
@@ -117,7 +120,9 @@ def ours(code):
     if name := re.match(r"(sn|V|T|media|node)((?:\.\w+)+)", code):
         return ALIASES[name[1]] + name[2]
     name = re.match(r"\.(\w+)\(", code)
-    return f"sn.Node.{name[1]}" if name and hasattr(sn.Node, name[1]) else None
+    if name and not hasattr(sn.Node, name[1]) and any(hasattr(c, name[1]) for c in OTHER_CLASSES):
+        return None
+    return name and f"sn.Node.{name[1]}"
 
 
 def wrong_arguments(code, function):
