@@ -47,7 +47,7 @@ class Adapter:
         budget.cores[self._number] = 0.0
         self._sampler, self._climber = Sampler(), Climber(workers, kind in ("thread", "async"))
         self._last = self._measured_at = 0.0
-        #: What has not gone to the sampler yet. The window adds the puller's times.
+        #: What has not gone to the sampler yet. The window adds to it.
         self.step = Sample()
         self._free = self._room = self._process_bytes = self._chunk_bytes = 0.0
 
@@ -59,10 +59,6 @@ class Adapter:
         self, window: Window, outcome: Outcome, inputs: Callable[[], Any], cold: bool
     ) -> None:
         step, now = self.step, perf_counter()
-        step.jobs += 1
-        step.items += len(outcome.outputs)
-        step.busy += outcome.seconds
-        step.cpu += outcome.cpu
         if cold:  # A worker has only now started, and the others' results have piled up.
             self._sampler.restart(2 * window.workers)
         elif now - self._last < _STEP_SECONDS:

@@ -4,10 +4,12 @@ import logging
 import weakref
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from spdl_nodes.engine.errors import check_seconds, describe
 from spdl_nodes.engine.pool import Pool, Worker
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.stats import Stats
@@ -24,6 +26,7 @@ class RunningGraph:
         self.id = run.id
 
     def stats(self) -> Stats:
+        """Return the graph's figures so far, as `node.stats()` does."""
         return self._run.read_stats()
 
 
@@ -75,14 +78,7 @@ def _advance(steps: Steps) -> float | None:
     return None
 
 
-def checked_seconds(name: str, seconds: Any) -> float:
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
-        raise TypeError(f"{name} must be a number of seconds, got {seconds!r}")
-    if not seconds > 0:
-        raise ValueError(f"{name} must be above 0 seconds, got {seconds!r}")
-    return seconds
-
-
+@dataclass(frozen=True)
 class StatsReporter:
     """A background task that reports each interval's `Stats`, and the rest when the graph stops.
 
@@ -96,14 +92,18 @@ class StatsReporter:
     9
     """
 
-    def __init__(self, every: float = 60, callback: Callable[[Stats], object] | None = None):
-        self._every, self._callback = checked_seconds("every", every), checked_callback(callback)
+    every: float = 60
+    callback: Callable[[Stats], object] | None = None
+
+    def __post_init__(self) -> None:
+        check_seconds("every", self.every)
+        check_callback(self.callback)
 
     def __call__(self, graph: RunningGraph) -> Steps:
         earlier = Stats(())
         while True:
             try:
-                yield self._every
+                yield self.every
             finally:
                 stats = graph.stats()
                 recent, earlier = stats.since(earlier), stats
@@ -111,13 +111,12 @@ class StatsReporter:
                     self._report(graph, recent)
 
     def _report(self, graph: RunningGraph, stats: Stats) -> None:
-        if self._callback is None:
+        if self.callback is None:
             _log.info("graph %d:\n%s", graph.id, stats)
         else:
-            self._callback(stats)
+            self.callback(stats)
 
 
-def checked_callback(callback: Callable[[Any], object] | None) -> Callable[[Any], object] | None:
+def check_callback(callback: object) -> None:
     if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function or None, got {callback!r}")
-    return callback
+        raise TypeError(f"callback must be a function or None, got {describe(callback)}")

@@ -30,12 +30,24 @@ def cost(stage: StageStats) -> float:
     return max(stage._held, stage._load or stage.seconds / max(stage.workers, 1))
 
 
-def judge(stats: Stats) -> Verdict:
+def longest_work(stats: Stats) -> float:
+    """Return the time that the costliest stage, or those of one pulling thread together, took."""
+    held = [sum(stage._held for stage in lane) for lane in _lanes(stats).values()]
+    return max([0.0, *held, *map(cost, stats.stages)])
+
+
+def _lanes(stats: Stats) -> dict[int | None, list[StageStats]]:
+    """Return the stages that have worked, by the buffer whose thread pulls them."""
     lanes: dict[int | None, list[StageStats]] = {}
     for stage in stats.stages:
         if stage.items or stage.seconds:
             buffers = _buffers_after(stats, stage)
             lanes.setdefault(buffers[0].id if buffers else None, []).append(stage)
+    return lanes
+
+
+def judge(stats: Stats) -> Verdict:
+    lanes = _lanes(stats)
     if not lanes:
         return Verdict(None)
     lane = max(lanes.values(), key=lambda stages: _lane_seconds(stats, stages))

@@ -104,10 +104,9 @@ class Sizer:
 
     def __init__(self, target: float = CHUNK_SECONDS, limit: int = MAX_CHUNK) -> None:
         self.target, self.limit, self.size = target, limit, 1
-        self._items = self._seconds = self.last_seconds = 0.0
+        self._items = self._seconds = 0.0
 
     def record(self, items: int, seconds: float) -> None:
-        self.last_seconds = seconds
         # Old chunks fade slowly, so that a few quick items do not hide the slow ones among them.
         self._items = self._items * 0.8 + items
         self._seconds = self._seconds * 0.8 + seconds

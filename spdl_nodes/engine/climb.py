@@ -4,14 +4,18 @@ Nothing here reads a clock or knows a backend, so it can be run on a simulation.
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 _LEAST_SECONDS = 0.1
 _LEAST_JOBS = 4
-_WIDEST_STEP = 4.0
+_WIDEST_STEP, _NARROWEST_STEP = 4.0, 1.5
 #: More workers must raise the rate by this factor, and fewer may lower it by those.
 _GAIN, _LOSS, _NOISE = 1.07, 0.96, 0.8
 _FIRST_REST, _LONGEST_REST = 1.0, 30.0
+#: The rest after a trial that slowed the stage is so long that the loss is this share of it.
+_LOSS_TO_TRIALS = 0.03
+_BRIEF_SECONDS = 0.3
 
 
 @dataclass
@@ -28,9 +32,19 @@ class Sample:
     #: That, and its time handing jobs out and taking them in.
     attended: float = 0.0
 
+    def add(self, jobs: int, items: int, busy: float, cpu: float) -> None:
+        self.jobs += jobs
+        self.items += items
+        self.busy += busy
+        self.cpu += cpu
+
     @property
     def rate(self) -> float:
         return self.items / self.seconds
+
+    @property
+    def latency(self) -> float:
+        return self.busy / self.items
 
     @property
     def cores(self) -> float:
@@ -60,10 +74,7 @@ class Sampler:
         self._gap_in_sample = max(self._gap_in_sample, step.seconds)
         self._gap = max(self._gap, step.seconds)
         sample.seconds += step.seconds
-        sample.jobs += step.jobs
-        sample.items += step.items
-        sample.busy += step.busy
-        sample.cpu += step.cpu
+        sample.add(step.jobs, step.items, step.busy, step.cpu)
         sample.waited += step.waited
         sample.attended += step.attended
         least = max(_LEAST_SECONDS, min(2 * self._gap, 10.0))
@@ -75,13 +86,25 @@ class Sampler:
         return sample
 
 
+@dataclass
+class _Trial:
+    """While another count is tried: the one to go back to, and the rate to beat."""
+
+    workers: int
+    rate: float
+    seconds: float = 0.0
+
+
 class Climber:
     """Grows while that is faster and CPUs are left, and shrinks while that is no slower."""
 
     def __init__(self, workers: int, shares_gil: bool) -> None:
         self.workers, self._shares_gil = workers, shares_gil
-        #: The count to go back to, and the rate to beat, while another is on trial.
-        self._before: tuple[int, float] | None = None
+        self._trial: _Trial | None = None
+        #: The latest rates of the count that is kept. Noise only lowers one, so the best counts.
+        self._rates: deque[float] = deque(maxlen=3)
+        #: The rate when the last trial ended. Far less than that means that the work has changed.
+        self._settled_rate = 0.0
         #: The directions, 1 and -1, that have not paid since the last rest.
         self._failed: set[int] = set()
         self._step = _WIDEST_STEP
@@ -91,42 +114,61 @@ class Climber:
 
     def choose(self, sample: Sample, cpus: float, most: int) -> int:
         """Return the next count, given the CPUs left to this stage and the most that fit."""
-        latency = sample.busy / sample.items
         is_alone = self.workers == 1 or not self._shares_gil
-        self._quickest = latency if is_alone else min(self._quickest, latency)
-        before, self._before = self._before, None
+        self._quickest = sample.latency if is_alone else min(self._quickest, sample.latency)
         if sample.cores > 1.15 * cpus:
             most = min(most, max(int(self.workers * cpus / sample.cores), int(cpus), 1))
         if self.workers > most:
-            self.workers = most
+            self.workers, self._trial = most, None
+            self._rates.clear()
             self._failed.add(1)
             return most
-        rate = sample.rate
-        if before is not None:
-            direction = 1 if self.workers > before[0] else -1
-            # If the rest still have time to spare, a slightly lower rate is the machine's noise.
-            loss = _NOISE if sample.cores < 0.7 and self._explained(sample) < 0.7 else _LOSS
-            if rate < before[1] * (_GAIN if direction > 0 else loss):
-                self._failed.add(direction)
-                if direction > 0:
-                    self._step = 2.0
-                elif rate < 0.7 * before[1]:  # All were needed, so the work itself is this slow.
-                    self._quickest = latency
-                self.workers = min(before[0], most)
-                return self.workers
-            if direction > 0:
-                self._step, self._next_rest = _WIDEST_STEP, _FIRST_REST
-            else:
-                self._failed.add(1)
-                rate = max(rate, before[1])  # Or small losses would add up.
+        if self._trial is not None and not self._judge(self._trial, sample):
+            self.workers = min(self.workers, most)
+            return self.workers
+        self._rates.append(sample.rate)
         self._resting -= sample.seconds
+        if max(self._rates) < self._settled_rate / 3:
+            self._settled_rate = self._resting = 0.0
+            self._step, self._next_rest = _WIDEST_STEP, _FIRST_REST
+            self._failed.clear()
         if self._resting <= 0 and (count := self._worth_trying(sample, cpus, most)):
-            self._before, self.workers = (self.workers, rate), count
+            self._trial, self.workers = _Trial(self.workers, max(self._rates)), count
         elif self._resting <= 0 and self._failed:
             self._failed.clear()
             self._resting = self._next_rest
             self._next_rest = min(2 * self._next_rest, _LONGEST_REST)
         return self.workers
+
+    def _judge(self, trial: _Trial, sample: Sample) -> bool:
+        """Return whether the count on trial is kept. If not, go back or sample again."""
+        grew, factor = self.workers > trial.workers, self.workers / trial.workers
+        is_first, trial.seconds = not trial.seconds, trial.seconds + sample.seconds
+        # If the rest still have time to spare, a slightly lower rate is the machine's noise.
+        loss = _NOISE if sample.cores < 0.7 and self._explained(sample) < 0.7 else _LOSS
+        if sample.rate >= trial.rate * (_GAIN if grew else loss):
+            self._rates.clear()
+            if grew:
+                self._step, self._next_rest = _WIDEST_STEP, _FIRST_REST
+            else:
+                self._step = 1 / factor
+                self._failed.add(1)
+                self._rates.append(trial.rate)  # Or small losses would add up.
+            self._trial, self._settled_rate = None, sample.rate
+            return True
+        if grew and is_first and sample.seconds < _BRIEF_SECONDS:
+            return False  # New workers are slow at first.
+        if grew:
+            self._step = max(math.sqrt(factor), _NARROWEST_STEP)
+            lost = 2 * trial.seconds * (1 - sample.rate / trial.rate)  # Resizing takes as long.
+            rest = lost / _LOSS_TO_TRIALS if factor <= 2 else 0.0
+            self._next_rest = min(max(self._next_rest, rest), _LONGEST_REST)
+        elif sample.rate < 0.7 * trial.rate:  # All were needed, so the work itself is this slow.
+            self._quickest = sample.latency
+        if factor <= 2:  # Else the best count may lie between the two.
+            self._failed.add(1 if grew else -1)
+        self.workers, self._trial, self._settled_rate = trial.workers, None, trial.rate
+        return False
 
     def _explained(self, sample: Sample) -> float:
         """Return the share of the puller's time here that so few workers would need at best."""
@@ -137,11 +179,13 @@ class Climber:
         if sample.waited < 0.03 * sample.seconds:
             return None  # Something else is the limit.
         can_shrink = self._shares_gil and workers > 1 and -1 not in self._failed
-        if can_shrink and 0.7 < cores < 1.15:  # It looks bound by the GIL.
+        half_would_do = max(self._quickest * max(self._rates), cores) < 0.52 * workers
+        # Near its first count, even the quickest item may have been waiting for the GIL.
+        if can_shrink and 0.7 < cores < 1.15 and (half_would_do or workers <= 2 * cpus):
             return workers // 2
         explained = self._explained(sample)
         if 1 not in self._failed and explained > 0.6 and cores < 0.85 * cpus and workers < most:
-            factor = min(self._step if explained > 0.85 else 2, cpus / max(cores, 1e-9))
+            step = self._step if explained > 0.85 else _NARROWEST_STEP
+            factor = min(step, cpus / max(cores, 1e-9))
             return min(max(int(workers * factor), workers + 1), most)
-        needed = max(self._quickest * sample.rate, cores)
-        return workers // 2 if can_shrink and explained < 0.7 and needed < 0.52 * workers else None
+        return workers // 2 if can_shrink and explained < 0.7 and half_would_do else None

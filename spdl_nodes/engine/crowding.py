@@ -42,7 +42,7 @@ def _scheduler_times() -> tuple[int, int, int, int]:
 
     They are zeros outside Linux.
     """
-    libc, text = _libc(), ctypes.create_string_buffer(96)
+    libc, text = linked_symbols(), ctypes.create_string_buffer(96)
     descriptor = libc.open(b"/proc/thread-self/schedstat", os.O_RDONLY | os.O_CLOEXEC)
     if descriptor >= 0:
         libc.read(descriptor, text, ctypes.c_size_t(len(text) - 1))
@@ -55,6 +55,6 @@ def _scheduler_times() -> tuple[int, int, int, int]:
 
 
 @cache
-def _libc() -> ctypes.PyDLL:
-    # Its calls keep the GIL. Those of `os` would each wait milliseconds to get it back.
+def linked_symbols() -> ctypes.PyDLL:
+    """Its calls keep the GIL. Those of `os` would each wait milliseconds to get it back."""
     return ctypes.PyDLL(None)

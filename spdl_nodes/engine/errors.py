@@ -4,6 +4,7 @@ import operator
 import re
 import reprlib
 import traceback
+from numbers import Real
 from typing import Any
 
 
@@ -68,6 +69,13 @@ def escaped_stop(error: Exception) -> Exception:
     return replacement
 
 
+def noted(raised: Exception, note: str) -> Exception:
+    """Return what to raise for an error in user code: `escaped_stop`'s, with a note of where."""
+    error = escaped_stop(raised)
+    error.add_note(note)
+    return error
+
+
 def traceback_text(error: BaseException) -> str:
     return "".join(traceback.format_tb(error.__traceback__)).rstrip()
 
@@ -95,3 +103,10 @@ def one_of(name: str, value: Any, choices: tuple[str, ...]) -> None:
     """Raise an error unless the argument `value` is among `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_seconds(name: str, seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, Real):
+        raise TypeError(f"{name} must be a number of seconds, got {seconds!r}")
+    if not float(seconds) > 0:
+        raise ValueError(f"{name} must be above 0 seconds, got {seconds!r}")

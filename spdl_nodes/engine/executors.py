@@ -183,6 +183,7 @@ class PriorityExecutor(Executor):
         return f"PriorityExecutor({self._max_workers}, backend={self._worker_kind!r})"
 
     def submit(self, fn: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+        """Run `fn(*args, **kwargs)` on a worker, after the work of any stage that is waiting."""
         job = Job(_Plain(partial(fn, *args, **kwargs)), [None], 0.0, Inbox())
         return self._enqueue(job, priority=0, unwrap=True)
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
-from spdl_nodes.engine.background import RunningGraph, Steps, checked_callback, checked_seconds
+from spdl_nodes.engine.background import RunningGraph, Steps, check_callback
+from spdl_nodes.engine.errors import check_seconds
 
 _log = logging.getLogger("spdl_nodes")
 _PROC = Path("/proc")
@@ -40,6 +41,7 @@ class Usage:
         )
 
 
+@dataclass(frozen=True)
 class ProcessMonitor:
     """A background task that reports the process group's CPU, memory and network `Usage`.
 
@@ -47,15 +49,19 @@ class ProcessMonitor:
     logger at level INFO.
     """
 
-    def __init__(self, every: float = 60, callback: Callable[[Usage], object] | None = None):
-        self._every, self._callback = checked_seconds("every", every), checked_callback(callback)
+    every: float = 60
+    callback: Callable[[Usage], object] | None = None
+
+    def __post_init__(self) -> None:
+        check_seconds("every", self.every)
+        check_callback(self.callback)
         if not (_PROC / "self/stat").exists():
             raise NotImplementedError("ProcessMonitor needs Linux's /proc")
 
     def __call__(self, graph: RunningGraph) -> Steps:
         then, ticks, traffic = monotonic(), _group_ticks(), _traffic()
         while True:
-            yield self._every
+            yield self.every
             now, new_ticks, new_traffic = monotonic(), _group_ticks(), _traffic()
             used = sum(max(count - ticks.get(pid, 0), 0) for pid, count in new_ticks.items())
             usage = Usage(
@@ -66,10 +72,10 @@ class ProcessMonitor:
                 *(max(new - old, 0) for new, old in zip(new_traffic, traffic, strict=True)),
             )
             then, ticks, traffic = now, new_ticks, new_traffic
-            if self._callback is None:
+            if self.callback is None:
                 _log.info("%s", usage)
             else:
-                self._callback(usage)
+                self.callback(usage)
 
 
 class _Process(NamedTuple):

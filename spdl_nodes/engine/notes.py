@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from spdl_nodes.engine.errors import describe, escaped_stop
+from spdl_nodes.engine.errors import describe, noted
 from spdl_nodes.engine.seeds import first_position
 from spdl_nodes.engine.stats import StageStats
 
@@ -12,8 +12,8 @@ R = TypeVar("R")
 _RAISED, _ADDED = "Raised in stage ", "That stage was added at "
 
 
-def locate(error: BaseException, stage: str, position: Any, item: str) -> None:
-    error.add_note(f"Raised in stage {stage!r}, at position {first_position(position)}, on {item}.")
+def locate(error: Exception, stage: str, position: Any, item: str) -> Exception:
+    return noted(error, f"{_RAISED}{stage!r}, at position {first_position(position)}, on {item}.")
 
 
 def say_where_added(error: BaseException, *stages: StageStats) -> None:
@@ -30,9 +30,5 @@ def call_user(stage: str, position: Any, function: Callable[[Any], R], item: Any
     """Return `function(item)`, for the operations that have no workers or error policy."""
     try:
         return function(item)
-    except Exception as raised:
-        error = escaped_stop(raised)
-        locate(error, stage, position, describe(item))
-        if error is raised:
-            raise
-        raise error from raised
+    except Exception as error:
+        raise locate(error, stage, position, describe(item))  # noqa: B904

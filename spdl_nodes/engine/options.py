@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Literal, TypedDict
 
-from spdl_nodes.engine.errors import one_of, whole_number
+from spdl_nodes.engine.errors import check_seconds, one_of, whole_number
 from spdl_nodes.engine.limits import own_cpus
 
 Catch = type[Exception] | tuple[type[Exception], ...]
@@ -63,8 +63,8 @@ class Settings:
             whole_number("workers", self.workers)
         if not isinstance(self.backend, Executor):
             check_backend("backend, if not a concurrent.futures.Executor,", self.backend)
-        if self.timeout is not None and not self.timeout > 0:
-            raise ValueError(f"timeout must be above 0 seconds, or None, got {self.timeout!r}")
+        if self.timeout is not None:
+            check_seconds("timeout", self.timeout)
         one_of("on_error", self.on_error, ("raise", "skip", "replace"))
         kinds = self.catch if isinstance(self.catch, tuple) else (self.catch,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):

@@ -1,7 +1,6 @@
 """Threads that run jobs. The process and interpreter backends are these threads with a helper."""
 
 import atexit
-import ctypes
 import math
 import sys
 import threading
@@ -13,6 +12,7 @@ from time import monotonic, perf_counter
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakSet
 
+from spdl_nodes.engine.crowding import linked_symbols
 from spdl_nodes.engine.current_gpu import on_current_gpu
 from spdl_nodes.engine.running import run_for
 from spdl_nodes.engine.work import Outcome, Task
@@ -56,15 +56,21 @@ class Inbox:
 class Job:
     """One call of a task. Whoever finishes it puts it on `finished`."""
 
-    #: Cancelled once nobody waits for the result.
-    scope: "Scope | None" = None
-    #: For how many jobs its CPU time stands.
-    cpu_weight = 1
+    __slots__ = (
+        *("task", "keys", "seconds", "finished", "scope", "cpu_weight", "cancelled", "started"),
+        *("cold", "worker", "offset", "future", "on_cancel", "result"),
+    )
 
     def __init__(self, task: Task, keys: Any, seconds: float, finished: Inbox) -> None:
-        self.task, self.keys, self.seconds, self.finished = task, keys, seconds, finished
+        self.task = task
+        self.keys = keys
+        self.seconds = seconds
+        self.finished = finished
+        #: Cancelled once nobody waits for the result.
+        self.scope: Scope | None = None
+        #: For how many jobs its CPU time stands.
+        self.cpu_weight = 1
         self.cancelled = False
-        self.submitted = 0.0
         self.started: float | None = None
         #: Its worker had to start, or to load the task, first.
         self.cold = False
@@ -142,7 +148,7 @@ class SerialWorker(Worker):
             torch.get_num_threads()  # A thread's first call into torch resets its setting.
             # `torch.set_num_threads` would also change the default for the trainer's threads.
             with suppress(AttributeError, OSError, TypeError):
-                ctypes.CDLL(None).omp_set_num_threads(1)
+                linked_symbols().omp_set_num_threads(1)
 
 
 def worker_class(backend: str) -> Callable[[], Worker]:
@@ -244,7 +250,7 @@ class Pool:
                     self._queue.put(None)  # For the next thread.
                     break
                 if not self._closed:
-                    job(worker)
+                    job.__call__(worker)  # By name, so that it needs no second interpreter loop.
                 del job
         finally:
             worker.close()

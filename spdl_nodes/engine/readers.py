@@ -7,7 +7,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from spdl_nodes.engine.errors import escaped_stop
+from spdl_nodes.engine.errors import noted
 
 
 class Reader(Protocol):
@@ -27,12 +27,8 @@ class Read:
     def __call__(self, index: int) -> Any:
         try:
             return self.dataset[index]
-        except Exception as raised:
-            error = escaped_stop(raised)
-            error.add_note(f"Raised in stage {self.name!r}, reading index {index}.")
-            if error is raised:
-                raise
-            raise error from raised
+        except Exception as error:
+            raise noted(error, f"Raised in stage {self.name!r}, reading index {index}.")  # noqa: B904
 
 
 class OneAtATime:

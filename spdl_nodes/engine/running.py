@@ -23,7 +23,9 @@ def run_for(
 ) -> Outcome:
     outer, running.scope = running.scope, scope  # A task may pull a graph of its own.
     try:
-        outcome = with_crowding(measured(task, keys, seconds, None, cpu_weight))
+        outcome = measured(task, keys, seconds, None, cpu_weight)
+        if cpu_weight:
+            with_crowding(outcome)
         return outcome if tracing.spans is None else placed(outcome)
     finally:
         running.scope = outer

@@ -13,9 +13,10 @@ from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.meter import Meter
 from spdl_nodes.engine.notes import locate, say_where_added
 from spdl_nodes.engine.options import Settings
+from spdl_nodes.engine.pieces import JobLost
 from spdl_nodes.engine.readers import ReadEach, Reader
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.window import JobLost, Result, Window, run_inline
+from spdl_nodes.engine.window import Result, Window, run_inline
 from spdl_nodes.engine.work import Fused, Outcome, Task, Work
 
 # A trip to another process costs more than one to a thread, so it carries more.

@@ -8,12 +8,14 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from spdl_nodes.engine.background import RunningGraph, Steps, checked_seconds
+from spdl_nodes.engine.background import RunningGraph, Steps
+from spdl_nodes.engine.errors import check_seconds
 from spdl_nodes.engine.meter import Consumer, Meter
 from spdl_nodes.engine.pool import Job, Worker
 from spdl_nodes.engine.prefetch import Feed
@@ -26,17 +28,21 @@ _FRAMES_SHOWN = 20
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+@dataclass(frozen=True)
 class StallWarning:
     """The background task that warns, once a wait, when `next()` takes longer than `seconds`.
 
     Every graph has one. Pass your own to `node.watch` for another limit, or None for no warning.
     """
 
-    def __init__(self, seconds: float | None = 60) -> None:
-        self._seconds = math.inf if seconds is None else checked_seconds("seconds", seconds)
+    seconds: float | None = 60
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None:
+            check_seconds("seconds", self.seconds)
 
     def __call__(self, graph: RunningGraph) -> Steps:
-        consumer, limit, warned = graph._run.consumer, self._seconds, None
+        consumer, limit, warned = graph._run.consumer, self.seconds or math.inf, None
         while limit < math.inf:
             since = consumer.since
             waited = 0.0 if since is None or since == warned else perf_counter() - since
@@ -78,7 +84,7 @@ def explain(thread: int, frame: FrameType | None = None) -> str:
     return _account("a worker" if item else "its input", item, _stack(frames))
 
 
-def _awaited(flight: Any) -> Job | None:
+def _awaited(flight: Flight) -> Job | None:
     running = flight.running.copy()
     head = next(iter(flight.line.copy()), None)
     oldest = min(running, key=lambda job: job.submitted, default=None)

@@ -23,8 +23,11 @@ class StageStats:
     """One stage's figures. Times are in seconds, and what is not known is None."""
 
     name: str
+    #: As it is now; 0 is inline.
     workers: int
+    #: The inputs worked on; for a source, its outputs.
     items: int = field(default=0, metadata={"total": True})
+    #: The errors that were tolerated.
     failures: int = field(default=0, metadata={"total": True})
     #: Time spent in the stage's function, summed over its workers.
     seconds: float = field(default=0.0, metadata={"total": True})
@@ -74,14 +77,17 @@ class StageStats:
 
     @property
     def p50(self) -> float | None:
+        """The median time for one item."""
         return histogram.quantile(self._times, 0.5)
 
     @property
     def p90(self) -> float | None:
+        """The time that 90% of the items stay within."""
         return histogram.quantile(self._times, 0.9)
 
     @property
     def p99(self) -> float | None:
+        """The time that 99% of the items stay within."""
         return histogram.quantile(self._times, 0.99)
 
     @property
@@ -107,10 +113,12 @@ class StageStats:
 
 @dataclass
 class BufferStats:
-    """One `prefetch`'s figures."""
+    """One `prefetch`'s figures. What is not known is None."""
 
     name: str
+    #: How many items it may hold.
     depth: int
+    #: From the same series as the stages' ids.
     id: int = 0
     #: Its thread pulls the stages from this id up to its own.
     _first_id: int = field(default=0, repr=False)
@@ -143,9 +151,15 @@ class Stats:
     """Figures for each stage that calls a function or reads data, upstream first.
 
     It prints as a table with a line of advice. `stats["name"]` is one stage.
+
+    >>> node = sn.source(range(5)).map(abs)
+    >>> _ = list(node)
+    >>> node.stats()["map(abs)"].items
+    5
     """
 
     stages: tuple[StageStats, ...]
+    #: One for each `prefetch`.
     buffers: tuple[BufferStats, ...] = ()
     #: What the consumer has been handed.
     items: int = 0
@@ -158,7 +172,7 @@ class Stats:
 
     def __post_init__(self) -> None:
         # Work begun before the clock was, or beyond what was taken, must not raise the rates.
-        span = self.seconds and max([self.seconds, *map(bottleneck.cost, self.stages)])
+        span = self.seconds and max(self.seconds, bottleneck.longest_work(self))
         names = _distinct([stage.name for stage in self.stages], "#")
         for stage, name in zip(self.stages, names, strict=True):
             stage._span, stage.name = span, name

@@ -1,4 +1,4 @@
-"""`Stats` as text."""
+"""`Stats` as text, and how any report writes a time or a share."""
 
 from spdl_nodes.engine.stats import BufferStats, StageStats, Stats
 
@@ -19,7 +19,7 @@ def table(stats: Stats) -> str:
     ]
     if stats.waited is not None:
         lines.append(
-            f"The consumer took {stats.items:,} items in {_duration(stats.seconds)} and waited "
+            f"The consumer took {stats.items:,} items in {duration(stats.seconds)} and waited "
             f"{stats.waited:.0%} of that time."
         )
     return "\n".join([*lines, stats.advice])
@@ -28,22 +28,22 @@ def table(stats: Stats) -> str:
 def _cells(row: StageStats | BufferStats) -> list[str]:
     name = row.name if len(row.name) <= _LONGEST_NAME else row.name[: _LONGEST_NAME - 3] + "..."
     if isinstance(row, BufferStats):
-        return [name, *[""] * 9, _percent(row.occupancy), "", _percent(row.output_wait)]
+        return [name, *[""] * 9, percent(row.occupancy), "", percent(row.output_wait)]
     rate = "" if row.rate is None else f"{row.rate:,.{0 if row.rate >= 100 else 1}f}"
     return [
         *(name, str(row.workers), f"{row.items:,}", f"{row.failures:,}", rate),
-        *map(_duration, (row.mean, row.p50, row.p90, row.p99)),
-        *map(_percent, (row.use, row.occupancy, row.input_wait, row.output_wait)),
+        *map(duration, (row.mean, row.p50, row.p90, row.p99)),
+        *map(percent, (row.use, row.occupancy, row.input_wait, row.output_wait)),
     ]
 
 
-def _percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.0%}"
+def percent(share: float | None, unknown: str = "") -> str:
+    return unknown if share is None else f"{share:.0%}"
 
 
-def _duration(seconds: float | None) -> str:
+def duration(seconds: float | None, unknown: str = "") -> str:
     if seconds is None:
-        return ""
+        return unknown
     for unit, scale in (("ns", 1e9), ("us", 1e6), ("ms", 1e3)):
         if seconds * scale < 999.5:
             return f"{seconds * scale:.3g} {unit}"

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import tempfile
 import threading
@@ -57,7 +58,7 @@ def trace(path: str | os.PathLike[str], profiler: Any = None) -> Iterator[None]:
     """Record all of this process's graphs during a `with` block, and write a Chrome trace.
 
     With a `torch.profiler.profile(...)` that has not been started, the block runs under it, and
-    the file holds its events too, on the same clock.
+    the file holds its events too, on the same clock. Open it in Perfetto or chrome://tracing.
     """
     global spans
     if spans is not None:
@@ -66,17 +67,21 @@ def trace(path: str | os.PathLike[str], profiler: Any = None) -> Iterator[None]:
         raise TypeError(f"profiler must be a torch.profiler.profile(...), got {profiler!r}")
     with open(path, "w", encoding="utf-8") as file:  # Now, so that a bad path wastes no run.
         kept = spans = deque(maxlen=_SPANS_KEPT)
-        begun, entered = time.perf_counter(), False
+        begun = math.inf
         offset_ns = time.time_ns() - time.perf_counter_ns()
         try:
             with nullcontext() if profiler is None else profiler:
-                entered = True
-                yield
+                begun = time.perf_counter()  # torch's profiler takes seconds to start and to stop.
+                try:
+                    yield
+                finally:
+                    spans = None
         finally:
             spans = None
             if len(kept) == _SPANS_KEPT:
                 _log.warning("the trace holds only its last %d spans", _SPANS_KEPT)
-            document = _torch_trace(profiler) if profiler is not None and entered else _empty()
+            has_run = profiler is not None and begun < math.inf
+            document = _torch_trace(profiler) if has_run else _empty()
             shift_ns = offset_ns - document.get("baseTimeNanoseconds", 0)
             during = [span for span in kept.copy() if span.started + span.seconds >= begun]
             document["traceEvents"] += _events(during, shift_ns / 1000)
@@ -98,7 +103,8 @@ def _torch_trace(profiler: Any) -> dict[str, Any]:
 
 
 def _events(kept: list[Span], shift: float) -> Iterator[dict[str, Any]]:
-    names = {thread.native_id: thread.name for thread in threading.enumerate()}
+    # A prefetch's thread is named after all that it pulls, which is too long for a track.
+    names = {thread.native_id: thread.name.partition(" of ")[0] for thread in threading.enumerate()}
     threads: dict[tuple[int, int], str] = {}
     for number, span in enumerate(kept):
         start, length = span.started * 1e6 + shift, span.seconds * 1e6

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from threading import get_native_id
 from time import perf_counter, thread_time
 from types import CoroutineType
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
 from spdl_nodes.engine.errors import describe, escaped_stop
 from spdl_nodes.engine.hooks import TaskHooks
@@ -82,9 +82,12 @@ def measured(
     task: Task, keys: Any, seconds: float, progress: Any = None, cpu_weight: int = 1
 ) -> Outcome:
     """Run `task`, and note when, and for how long on a CPU."""
-    cpu, started = cpu_weight and thread_time(), perf_counter()
-    outcome = task(keys, seconds, progress)
-    outcome.cpu, outcome.started = cpu_weight and cpu_weight * (thread_time() - cpu), started
+    cpu = cpu_weight and thread_time()
+    started = perf_counter()
+    outcome = task.__call__(keys, seconds, progress)  # By name, as in `Pool._serve`.
+    outcome.started = started
+    if cpu_weight:
+        outcome.cpu = cpu_weight * (thread_time() - cpu)
     return outcome
 
 
@@ -126,15 +129,27 @@ class Work:
     drains: bool = False
     hooks: TaskHooks | None = None
 
-    @property
-    def takes_seeds(self) -> bool:
-        return self.passes_rng or self.reseeds
+    def __post_init__(self) -> None:
+        self.takes_seeds = self.passes_rng or self.reseeds
+        self._is_plain = self.kind == "map" and self.key is None and not self.passes_rng
+        self._prepares = self.read is not None or self.takes_seeds
 
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
+        plain, prepares = self._is_plain and self.hooks is None, self._prepares
+        if plain and not prepares and len(keys) == 1 and progress is None:
+            # Hundreds of waiting workers run this under one GIL, so it skips the loop's set-up.
+            item = key = keys[0]
+            started = perf_counter()
+            try:
+                if type(value := self.function(item)) is CoroutineType:
+                    _refuse_coroutine(value)
+            except Exception as error:
+                failed = Failed(escaped_stop(error), self.identify(key, item))
+                return Outcome([failed], spent := perf_counter() - started, (0,), (spent,))
+            return Outcome([value], spent := perf_counter() - started, (), (spent,))
         outputs: list[Any] = []
         failures: list[int] = []
-        function, prepares = self.function, self.read is not None or self.takes_seeds
-        plain = self.kind == "map" and self.key is None and not (self.passes_rng or self.hooks)
+        function = self.function
         apply = self._apply if self.hooks is None else self._apply_hooked
         times: list[float] | None = [] if len(keys) <= _TIMED_SINGLY else None
         read_times: list[float] | None = None if self.read is None else []
@@ -223,12 +238,8 @@ class Work:
 
     def _apply(self, item: Any, seed: int) -> Any:
         value = self.function(*self._arguments(item, seed))
-        if isinstance(value, CoroutineType):
-            value.close()
-            raise TypeError(
-                "the function returned a coroutine without being async itself; "
-                "write it with async def, or wrap the async one in functools.partial"
-            )
+        if type(value) is CoroutineType:
+            _refuse_coroutine(value)
         return self._output(item, value)
 
     def _arguments(self, item: Any, seed: int) -> tuple[Any, ...]:
@@ -273,6 +284,14 @@ class Fused:
         if output.item is not None:
             output.error.add_note(f"Raised in stage {self.name!r}, on {output.item}.")
         raise output.error
+
+
+def _refuse_coroutine(value: Any) -> NoReturn:
+    value.close()
+    raise TypeError(
+        "the function returned a coroutine without being async itself; "
+        "write it with async def, or wrap the async one in functools.partial"
+    )
 
 
 def with_field(item: Any, key: Any, value: Any) -> Any:

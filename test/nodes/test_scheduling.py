@@ -62,6 +62,26 @@ def test_the_window_grows_behind_a_slow_head_and_is_bounded():
     assert next(indexed(range(1000)).map(work, workers=2)) == 32
 
 
+@pytest.mark.parametrize("ordered", [True, False])
+def test_many_workers_results_are_joined_without_loss(ordered):
+    def work(x):
+        time.sleep(0.03 if x % 100 == 1 else 0.004)  # Results pile up behind the slow ones.
+        return 1 / (x % 7)
+
+    def build(**options):
+        return sn.source(plain.Squares(300)).map(work, on_error="skip", name="w", **options)
+
+    expected = [1 / (x * x % 7) for x in range(300) if x % 7]
+    with build(workers=64, ordered=ordered) as node, build(workers=64, ordered=ordered) as resumed:
+        first = pull(node, 100)
+        resumed.load_state_dict(node.state_dict())
+        for got in (first + list(resumed), list(node)):
+            assert got == expected if ordered else sorted(got) == sorted(expected)
+        read, stage = resumed.stats()
+        assert read.items == stage.items == stage._times.total() == read._times.total()
+        assert stage.p50 * 1.03 >= 0.004 and read.seconds < stage.seconds
+
+
 def test_unordered_items_pass_a_slow_one():
     release = threading.Event()
     node = indexed(range(200)).map(lambda x: x or release.wait(30) * 0, workers=2, ordered=False)

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import plain
 import psutil
@@ -358,6 +358,21 @@ def test_a_trace_lines_up_with_torchs_profiler(tmp_path):
         assert (outer["pid"], outer["tid"]) == (inner["pid"], inner["tid"])
         assert outer["ts"] + 15_000 < inner["ts"] < outer["ts"] + outer["dur"] - 15_000
     assert [span["ph"] for span in spans(path, "map(later)")] == ["b", "e"] * 3
+
+
+def test_a_trace_leaves_out_the_time_that_the_profiler_takes_to_start_and_stop(tmp_path):
+    class Slow(nullcontext):
+        profiler = export_chrome_trace = None
+
+        def __enter__(self):
+            list(indexed([1]).map(abs))
+
+        def __exit__(self, *_):
+            list(indexed([1]).map(abs))
+
+    with sn.trace(tmp_path / "trace.json", Slow()):
+        list(indexed([1]).map(abs))
+    assert len(spans(tmp_path / "trace.json", "map(abs)")) == 1
 
 
 def test_a_trace_is_written_after_an_error_and_cannot_nest(tmp_path):
