@@ -10,7 +10,7 @@ from spdl_nodes.tuning.scratch import Scratch
 
 _PROMPT = """# Make this data loading graph faster
 
-The graph is `{target}`, in the git working tree that you were started in. That is a scratch copy:
+The graph is `{target}`, in the git worktree that you were started in. That is a scratch copy:
 edit files in it, and nowhere else. Make one focused change, then exit. You need not commit it or
 time it. It is kept only if it measures faster and the graph's output is the same, byte for byte.
 Workers, backends and prefetch depths are tuned for you afterwards, so change the work itself. Do

@@ -5,12 +5,14 @@ import threading
 from time import perf_counter
 from typing import Any
 
+from spdl_nodes.engine.auto import weigh
 from spdl_nodes.engine.indices import is_endless
 from spdl_nodes.nodes.batch import Batch
-from spdl_nodes.nodes.operation import Operation, Rearranging
+from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.outline import identity
+from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.transform import Map
-from spdl_nodes.tuning.copies import fresh, on_copies, size_of, takes_workers, with_options
+from spdl_nodes.tuning.copies import fresh, on_copies, takes_workers, with_options
 
 _MOST_ITEMS, _MOST_BYTES = 128, 128 << 20
 
@@ -20,7 +22,7 @@ class Sample:
 
     def __init__(self) -> None:
         self.items: list[Any] = []
-        self.seen = self._bytes = 0
+        self.seen, self._bytes = 0, 0.0
         self._lock = threading.Lock()
 
     @property
@@ -32,7 +34,7 @@ class Sample:
             self.seen += 1
             if not self.full:
                 self.items.append(fresh(item))
-                self._bytes += size_of(item)
+                self._bytes += weigh(item)
         return item
 
 

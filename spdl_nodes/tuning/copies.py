@@ -108,22 +108,6 @@ def fresh(item: Any, depth: int = 0) -> Any:
     return copy.copy(item) if dataclasses.is_dataclass(item) else item
 
 
-def size_of(item: Any, depth: int = 0) -> int:
-    """Return about how many bytes an item holds."""
-    if isinstance(item, bytes | bytearray | str):
-        return len(item)
-    if isinstance(nbytes := getattr(item, "nbytes", None), int):
-        return nbytes
-    if depth > 4:
-        return 0
-    if hasattr(item, "getbands"):  # A PIL image.
-        return int(4 * item.width * item.height)
-    if not isinstance(item, dict | list | tuple):
-        item = getattr(item, "__dict__", ())
-    members = item.values() if isinstance(item, dict) else item
-    return sum(8 + size_of(each, depth + 1) for each in members)
-
-
 @contextmanager
 def unnoticed() -> Iterator[None]:
     """Put the global generators back afterwards, and log no failure once for every run."""

@@ -66,7 +66,10 @@ class StageProfile:
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Prints as a table, and shows as a report in a notebook. `profile["name"]` is a stage."""
+    """What `sn.profile` found: a `StageProfile` for each stage, and the whole graph's rate.
+
+    It prints as a table, and shows as a report in a notebook. `profile["name"]` is one stage.
+    """
 
     stages: tuple[StageProfile, ...]
     #: The items a second of the whole graph as it is set up, under the step if there was one.
@@ -81,7 +84,7 @@ class Profile:
         for stage in self.stages:
             if stage.name == name:
                 return stage
-        raise KeyError(f"no stage {name!r}; there are {[stage.name for stage in self.stages]}")
+        raise KeyError(f"no stage is called {name!r}; they are {[s.name for s in self.stages]}")
 
     @property
     def bottleneck(self) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from spdl_nodes.engine.errors import whole_number
+from spdl_nodes.engine.errors import check_seconds, describe, whole_number
 from spdl_nodes.engine.limits import own_cpus
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.node import Node
@@ -46,12 +46,12 @@ def profile(
 
     `step(batch)` is your training step. With it, the result has the `ceiling`: the step's rate on
     cached batches, which no loader can beat. `seconds` is the time for one point of a curve. A
-    costly stage that holds the GIL is also tried in `processes`.
+    costly stage that holds the GIL is also tried in `processes`. No curve goes past
+    `max_workers`.
     """
-    if not seconds > 0:
-        raise ValueError(f"seconds must be above 0, got {seconds!r}")
+    check_seconds("seconds", seconds)
     if step is not None and not callable(step):
-        raise TypeError(f"step must be a function of one batch, got {step!r}")
+        raise TypeError(f"step must be a function of one batch, got {describe(step)}")
     graph = copies.graph_of(node)
     copies.require_rereadable(graph)
     most = whole_number("max_workers", max_workers, least=1)
@@ -63,7 +63,7 @@ def profile(
 class Profiler:
     graph: Operation[Any]
     seconds: float = 0.25
-    most_workers: int = 256
+    max_workers: int = 256
     processes: bool = True
     epoch: int = 0
 
@@ -126,7 +126,7 @@ class Profiler:
         if not copies.takes_workers(bench.node):
             return [(stage, None)]
         kind = "async" if getattr(node, "_is_async", False) else "thread"
-        curve = bench.curve("thread", self.most_workers, own_cpus())
+        curve = bench.curve("thread", self.max_workers, own_cpus())
         return [(replace(stage, curves={kind: curve}), bench)]
 
     def _in_processes(self, stage: StageProfile, bench: Bench | None, total: float) -> StageProfile:
@@ -135,7 +135,7 @@ class Profiler:
         if bench is None or not wanted or not self.processes:
             return stage
         try:
-            most = min(self.most_workers, max(own_cpus(), stage.workers * (not costly)))
+            most = min(self.max_workers, max(own_cpus(), stage.workers * (not costly)))
             curve = bench.curve("process", most, own_cpus())
         except Exception as error:
             return replace(stage, error=f"in processes, {_brief(error)}")

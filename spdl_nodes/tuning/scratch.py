@@ -1,20 +1,29 @@
-"""A git working tree for an agent to edit: a copy of the user's, in a repository of its own.
+"""A detached worktree of the user's repository, for an agent to edit.
 
-`git worktree add` would share the user's branches, stash and hooks with the agent, and leave out
-what is not committed.
+It starts at a commit that holds the user's files as they are now. No branch refers to that commit,
+so git collects it in time.
 """
 
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Self
 
 from spdl_nodes.tuning.records import TuningError
 
 #: Of the files that git neither tracks nor ignores, only code is copied. The rest may be data.
 _CODE = (".py", ".yaml", ".yml", ".json", ".toml")
 _LARGEST_CODE = 1 << 20
-_OWN_SETTINGS = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+_IDENTITY = {"user.name": "spdl-nodes tune", "user.email": "tune@localhost"}
+# Worktrees share their branches, tags and stash, so this hook keeps the agent from moving them.
+_REFERENCE_HOOK = """#!/bin/sh
+if [ "$1" = prepared ] && grep -q ' refs/' && [ "$(git rev-parse --git-common-dir)" -ef {} ]; then
+    echo "Branches, tags and the stash are the user's. Just edit the files." >&2
+    exit 1
+fi
+"""
 
 
 class Scratch:
@@ -23,18 +32,19 @@ class Scratch:
         if not found:
             raise TuningError("--agent needs a git repository: run the command inside yours")
         self.root, self._folder = Path(found).resolve(), folder
-        self.tree, self._repository = folder / "tree", folder / "git"
-        self.remove()
-        self.tree.mkdir(parents=True)
-        self._copy(self.root)
-        _git("init", "-q", f"--separate-git-dir={self._repository}", str(self.tree), own=True)
-        (self._repository / "info").mkdir(exist_ok=True)
-        (self._repository / "info" / "exclude").write_text("__pycache__/\n")
-        self._git("config", "user.name", "spdl-nodes tune")
-        self._git("config", "user.email", "tune@localhost")
-        self._git("add", "--all", "--force")
-        self._git("commit", "-q", "--allow-empty", "-m", "The code as the user has it")
-        self._base = self._git("rev-parse", "HEAD").strip()
+        self.tree, self._hooks = folder / "spdl-nodes-tune", folder / "hooks"
+
+    def __enter__(self) -> Self:
+        self._remove()  # What a killed run has left.
+        try:
+            self._create()
+        except BaseException:
+            self._remove()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._remove()
 
     def place_of(self, path: str | Path) -> Path:
         """Return where a path of the user's tree is in this one."""
@@ -42,13 +52,24 @@ class Scratch:
         return self.tree / full.relative_to(self.root) if full.is_relative_to(self.root) else full
 
     def environment(self) -> dict[str, str]:
-        """For the agent: its git must not find the user's repository, whatever it deletes."""
-        return {**_without_git(), "GIT_CEILING_DIRECTORIES": str(self._folder)}
+        """For git in the tree: none of the user's hooks, and no way up to their checkout."""
+        settings = {**_IDENTITY, "core.hooksPath": str(self._hooks), "gc.auto": "0"}
+        off = ("commit.gpgSign", "core.fsmonitor", "core.sparseCheckout", "submodule.recurse")
+        settings |= dict.fromkeys(off, "false")
+        variables = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
+        variables["GIT_CEILING_DIRECTORIES"] = str(self._folder)
+        variables["GIT_CONFIG_COUNT"] = str(len(settings))
+        for number, (key, value) in enumerate(settings.items()):
+            variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        return variables
 
     def hold(self, patch: str) -> None:
         """Make the tree the user's code with `patch`, and nothing else."""
         self.tree.mkdir(exist_ok=True)
-        self._git("reset", "-q", "--hard", self._base)
+        shutil.rmtree(link := self.tree / ".git", ignore_errors=True)
+        link.write_bytes(b"gitdir: " + os.fsencode(self._git_folder) + b"\n")
+        self._git("update-ref", "--no-deref", "HEAD", self._base)  # It may be on a branch by now.
+        self._git("read-tree", "--reset", "-u", self._base)
         self._git("clean", "-q", "-ffdx")
         if patch:
             self._git("apply", "--index", "--whitespace=nowarn", text=patch)
@@ -56,9 +77,30 @@ class Scratch:
     def patch(self) -> str:
         """Return all that differs from the user's code, committed or not."""
         self._git("add", "--all")
-        return self._git("diff", "--cached", "--binary", "--no-ext-diff", self._base)
+        caches = ":(exclude,glob)**/__pycache__/**"
+        return self._git("diff-index", "--cached", "--binary", self._base, "--", caches)
 
-    def remove(self) -> None:
+    def _create(self) -> None:
+        self._hooks.mkdir(parents=True)
+        shared = self.root / self._users_git("rev-parse", "--git-common-dir")
+        hook = self._hooks / "reference-transaction"
+        hook.write_bytes(os.fsencode(_REFERENCE_HOOK.format(shlex.quote(str(shared)))))
+        hook.chmod(0o755)
+        head = self._users_git("rev-parse", "--verify", "-q", "HEAD", check=False)
+        head = head or self._users_git("commit-tree", "-m", "Nothing", self._users_git("mktree"))
+        self._users_git("worktree", "add", "--detach", "--no-checkout", str(self.tree), head)
+        self._git_folder = self._users_git("-C", str(self.tree), "rev-parse", "--absolute-git-dir")
+        self._copy(self.root)
+        self._git("add", "--all", "--force")
+        files, message = self._git("write-tree").strip(), "The code as the user has it"
+        self._base = self._git("commit-tree", "-p", head, "-m", message, files).strip()
+        self.hold("")
+
+    def _remove(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        # Not `prune`, which would also forget the user's worktrees on disks that are not mounted.
+        self.tree.parent.mkdir(parents=True, exist_ok=True)  # Or git cannot resolve the path.
+        self._users_git("worktree", "remove", "--force", "--force", str(self.tree), check=False)
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _copy(self, repository: Path) -> None:
@@ -84,21 +126,23 @@ class Scratch:
             self._copy(path)
 
     def _git(self, *arguments: str, text: str = "") -> str:
-        places = ("-C", str(self.tree), f"--git-dir={self._repository}", "--work-tree=.")
-        return _git(*places, *arguments, text=text, own=True)
+        places = ("-C", str(self.tree), f"--git-dir={self._git_folder}", "--work-tree=.")
+        return _git(*places, *arguments, text=text, environment=self.environment())
+
+    def _users_git(self, *arguments: str, check: bool = True) -> str:
+        place = ("-C", str(self.root))
+        return _git(*place, *arguments, environment=self.environment(), check=check).strip()
 
 
-def _without_git() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-
-
-def _git(*arguments: str, text: str = "", own: bool = False, check: bool = True) -> str:
+def _git(
+    *arguments: str, text: str = "", environment: dict[str, str] | None = None, check: bool = True
+) -> str:
     try:
         done = subprocess.run(
             ["git", *arguments],
             input=text.encode(errors="surrogateescape"),
             capture_output=True,
-            env={**_without_git(), **_OWN_SETTINGS} if own else None,
+            env=environment,
         )
     except FileNotFoundError:
         raise TuningError("--agent needs git, which is not on the PATH") from None

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -61,13 +61,11 @@ class _Spent(Exception):
 def tune(options: Options, run: Callable[..., Result] = run_trial) -> Candidate:
     """Print the progress and the result, and return what is worth keeping."""
     folder = options.folder.resolve()
-    with Log(folder) as log:
-        scratch = Scratch(folder / "scratch") if options.agent else None
-        try:
-            return _Session(replace(options, folder=folder), log, scratch, run).run()
-        finally:
-            if scratch is not None:
-                scratch.remove()
+    with (
+        Log(folder) as log,
+        Scratch(folder / "scratch") if options.agent else nullcontext() as scratch,
+    ):
+        return _Session(replace(options, folder=folder), log, scratch, run).run()
 
 
 def _say(text: str) -> None:

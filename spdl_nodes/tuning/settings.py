@@ -23,8 +23,9 @@ _TAIL = ("pin_memory", "to_device", "sync_ranks", "prefetch")
 def apply(node: Node[T], settings: Mapping[str, Any] | str | os.PathLike[str]) -> Node[T]:
     """Return `node` with the settings that `spdl-nodes tune` found, given as a dict or their file.
 
-    >>> apply(sn.source([1]).map(abs), {"map(abs)": {"workers": 2}})._label()
-    'map(abs, workers=2)'
+    >>> with apply(sn.source([-1]).map(abs), {"map(abs)": {"workers": 2}}) as node:
+    ...     list(node), node.stats()["map(abs)"].workers
+    ([1], 2)
     """
     if not isinstance(settings, Mapping):
         settings = settings_in(json.loads(Path(settings).read_text(encoding="utf-8")))
@@ -32,7 +33,7 @@ def apply(node: Node[T], settings: Mapping[str, Any] | str | os.PathLike[str]) -
     known = knobs_of(graph)
     for name, values in settings.items():
         if name not in known and name != ADDED:
-            raise ValueError(f"the graph has no stage {name!r} to set; it has {list(known)}")
+            raise ValueError(f"no stage is called {name!r}; they are {list(known)}")
         allowed = (
             ("depth", "backend")
             if "depth" in known.get(name, ["depth"])

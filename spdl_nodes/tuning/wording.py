@@ -6,6 +6,8 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from spdl_nodes.engine import stats_table
+
 if TYPE_CHECKING:
     from spdl_nodes.tuning.findings import Profile, StageProfile
 
@@ -23,14 +25,11 @@ def number(value: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
-    if not seconds:
-        return "-"
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
-    return f"{number(seconds * scale)} {unit}"
+    return stats_table.duration(seconds or None, "-")
 
 
 def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.0%}"
+    return stats_table.percent(share, "-")
 
 
 def crew(workers: int, backend: str) -> str:

@@ -181,7 +181,7 @@ def test_every_stage_is_measured(kind, brief):
 
 def test_items_are_counted_past_a_stage_that_holds_them_back(brief):
     node = sn.source(range(200)).map(abs).group_by(lambda x: x % 20).map(len)
-    stages = Profiler(node, seconds=0.05, most_workers=1, processes=False).stages()
+    stages = Profiler(node, seconds=0.05, max_workers=1, processes=False).stages()
     assert [stage.items_per_output for stage in stages] == [10, 10, 1]
 
 
@@ -244,7 +244,7 @@ def test_version_1_settings_change_the_speed_settings_and_not_the_state():
     next(node)
     tuned.load_state_dict(node.state_dict())
     assert [b.tolist() for b in tuned] == [next(node).tolist() for _ in range(4)]
-    with pytest.raises(ValueError, match=r"no stage 'map\(str\)'"):
+    with pytest.raises(ValueError, match=r"no stage is called 'map\(str\)'"):
         sn.tuning.apply(node, {"map(str)": {"workers": 1}})
     with pytest.raises(ValueError, match="are workers and backend"):
         sn.tuning.apply(node, {"map(abs)": {"on_error": "skip"}})

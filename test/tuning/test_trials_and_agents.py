@@ -22,6 +22,7 @@ from spdl_nodes.cli import main
 from spdl_nodes.tuning import commands, trial
 from spdl_nodes.tuning.digest import Digest
 from spdl_nodes.tuning.records import Request, TuningError
+from spdl_nodes.tuning.scratch import Scratch
 from spdl_nodes.tuning.session import Options, tune
 from spdl_nodes.tuning.trials import run_trial
 
@@ -48,8 +49,8 @@ prompt, code = sys.stdin.read(), open("job.py").read()
 assert "Tuning guide" in prompt and prompt == open(sys.argv[1]).read()
 new = "0.001, 2" if "rejected: the output changed" in prompt else "0.001, 3"
 open("job.py", "w").write(code.replace("0.02, 2", new))
-subprocess.run(["git", "commit", "-qam", "faster"])
-subprocess.run(["git", "branch", "-f", "litter"], check=True)
+subprocess.run(["git", "commit", "--allow-empty", "-qam", "faster"], check=True)
+assert subprocess.run(["git", "branch", "-f", "litter"]).returncode
 """
 # It leaves a child in a session of its own, as torchrun does, and writes down both process ids.
 SPAWNER = """
@@ -61,11 +62,13 @@ print(os.getpid(), child.pid, flush=True)
 
 def git(*arguments):
     identity = ["-c", "user.name=a", "-c", "user.email=a@localhost", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+    return subprocess.check_output(["git", *identity, *arguments], text=True)
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+    """Return every file but git's objects, which a worktree shares and adds to."""
+    files = [path for path in folder.rglob("*") if folder / ".git/objects" not in path.parents]
+    return {path: path.read_bytes() for path in files if path.is_file()}
 
 
 @pytest.fixture
@@ -78,6 +81,7 @@ def project(tmp_path, monkeypatch):
     (root / "link.py").symlink_to(root / "job.py")
     git("add", ".")
     git("commit", "-m", "Begin")
+    git("branch", "other")
     (root / "job.py").write_text(JOB)
     return root
 
@@ -131,6 +135,40 @@ def test_a_poor_agent_does_no_harm(script, said, project, capsys):
     assert said in capsys.readouterr().out
     assert {p: data for p, data in contents(project).items() if log not in p.parents} == before
     assert not (log / "scratch").exists()
+
+
+def test_the_scratch_tree_is_a_worktree_that_cannot_move_the_users_references(project, tmp_path):
+    def inside(command):
+        return subprocess.run(command, shell=True, cwd=scratch.tree, env=scratch.environment())
+
+    (project / "new.py").write_text("staged")
+    git("add", "new.py")
+    before = contents(project)
+    Scratch(tmp_path / "scratch").__enter__()  # As a killed run leaves it.
+    with Scratch(tmp_path / "scratch") as scratch:
+        listed = [line.split()[0] for line in git("worktree", "list").splitlines()]
+        assert listed == [str(project), str(scratch.tree)]
+        assert git("-C", scratch.tree, "rev-parse", "HEAD^") == git("rev-parse", "HEAD")
+        assert inside("echo >> job.py && git stash").returncode
+        assert inside("git switch -f other && git commit --amend -m x").returncode
+        assert not inside(
+            "git init -q ../own && git -C ../own commit --allow-empty -m x"
+        ).returncode
+        scratch.hold("")
+        assert [(scratch.tree / n).read_text() for n in ("job.py", "new.py")] == [JOB, "staged"]
+        assert not inside("mkdir __pycache__ && touch __pycache__/a").returncode
+        assert scratch.patch() == ""
+    assert contents(project) == before
+    git("fsck")
+
+
+def test_a_repository_without_a_commit_will_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    git("init")
+    (tmp_path / "job.py").write_text(JOB)
+    with Scratch(tmp_path / "log" / "scratch") as scratch:
+        assert (scratch.tree / "job.py").read_text() == JOB
+    assert git("for-each-ref") == ""
 
 
 def test_supervised_shows_the_diff_before_the_code_runs(project, monkeypatch):
