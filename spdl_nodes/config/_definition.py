@@ -14,7 +14,7 @@ from spdl_nodes.config._building import built
 from spdl_nodes.config._errors import ConfigError
 from spdl_nodes.config._names import chaining_methods, find_step
 from spdl_nodes.config._steps import VERSION, check
-from spdl_nodes.config._values import FrozenDict, frozen, plain
+from spdl_nodes.config._values import FrozenDict, frozen, plain_steps
 from spdl_nodes.nodes.node import Node
 
 _HYDRA_TARGET = "spdl_nodes.config.build"
@@ -36,7 +36,8 @@ class Definition:
     steps: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
-        graph = frozen({"steps": _as_data(self.steps)}, "")
+        steps = list(self.steps) if type(self.steps) is tuple else self.steps
+        graph = frozen({"steps": _as_data(steps)}, "")
         check(graph)
         object.__setattr__(self, "steps", graph["steps"])
 
@@ -68,7 +69,7 @@ class Definition:
     def to_dict(self, hydra: bool = False) -> dict[str, Any]:
         """Return plain data; with `hydra`, in the form that `hydra.utils.instantiate` builds."""
         head = {"_target_": _HYDRA_TARGET, "_recursive_": False} if hydra else {}
-        return {**head, "version": VERSION, "steps": plain(self.steps, "steps")}
+        return {**head, "version": VERSION, "steps": plain_steps(self.steps, "steps")}
 
     def to_yaml(self, hydra: bool = False) -> str:
         """Return `to_dict` as YAML text."""
@@ -100,7 +101,7 @@ class Definition:
         return f"Definition({self._comparable()!r})"
 
     def _comparable(self) -> Any:
-        return plain(self.steps, "steps", strict=False)
+        return plain_steps(self.steps, "steps", strict=False)
 
 
 def _as_data(value: Any, depth: int = 0) -> Any:

@@ -17,8 +17,8 @@ _PACKAGE = "spdl_nodes"
 def chaining_methods() -> list[str]:
     return [
         name
-        for name, _ in inspect.getmembers(Node, inspect.isfunction)
-        if not name.startswith("_") and not hasattr(Root, name)
+        for name, method in inspect.getmembers(Node, inspect.isfunction)
+        if not name.startswith("_") and (not hasattr(Root, name) or method is Root.watch)
     ]
 
 
@@ -63,8 +63,9 @@ def imported(name: object, path: str) -> Any:
 def name_of(value: Any) -> str | None:
     """Return the name under which another process can import `value`, if it has one."""
     module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if module is None and hasattr(value, "__objclass__"):
-        module = value.__objclass__.__module__
+    if module is None:  # A method of a class that is written in C.
+        owner = getattr(value, "__objclass__", getattr(value, "__self__", None))
+        module = getattr(owner, "__module__", None)
     if not isinstance(module, str) or not isinstance(name, str):
         return None
     # Shortest first: public names outlast the private modules that define them.

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from spdl_nodes.config._names import name_of
 from spdl_nodes.engine.errors import describe
 
 _DEEPEST = 64
+_SCALARS = (bool, int, float, str)
+_OBJECT_KEYS = {"_target_", "_ref_"}
 
 
 class FrozenList(tuple[Any, ...]):
@@ -68,16 +71,43 @@ def _without_omegaconf(value: Any, path: str) -> Any:
         raise ConfigError(error.full_key or path, str(error).splitlines()[0]) from error
 
 
-def plain(value: Any, path: str, strict: bool = True) -> Any:
-    """Return `value` as JSON-like data. Unless `strict`, what has no such form stays itself."""
-    if value is None or type(value) in (bool, int, float, str):
+def plain_steps(steps: Any, path: str, strict: bool = True) -> list[Any]:
+    """Return `steps` as JSON-like data. Unless `strict`, what has no such form stays itself."""
+    written = []
+    for at, step in enumerate(steps):
+        if isinstance(step, FrozenDict) and not _OBJECT_KEYS & set(step):
+            step = {name: _simple_arguments(arguments) for name, arguments in step.items()}
+        written.append(_plain(step, f"{path}[{at}]", strict))
+    return written
+
+
+def _simple_arguments(arguments: Any) -> Any:
+    if isinstance(arguments, FrozenDict) and not _OBJECT_KEYS & set(arguments):
+        return {name: each if name == "key" else _simple(each) for name, each in arguments.items()}
+    return _simple(arguments)
+
+
+def _simple(value: Any) -> Any:
+    """Our own functions take a list for a tuple, text for a path or a device, and any number."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, torch.device):
+        return str(value)
+    return list(value) if type(value) is tuple else value
+
+
+def _plain(value: Any, path: str, strict: bool) -> Any:
+    """Return data that builds an object of the same type: the user's code may tell them apart."""
+    if value is None or type(value) in _SCALARS:
         return value
     if type(value) in (dict, FrozenDict):
-        return {key: plain(each, below(path, key), strict) for key, each in value.items()}
-    if type(value) in (list, tuple, FrozenList):
-        return [plain(each, f"{path}[{at}]", strict) for at, each in enumerate(value)]
+        return {key: _entry(key, each, below(path, key), strict) for key, each in value.items()}
+    if type(value) in (list, FrozenList):
+        return [_plain(each, f"{path}[{at}]", strict) for at, each in enumerate(value)]
     if (described := _described(value)) is not None:
-        return plain(described, path, strict)
+        return _plain(described, path, strict)
     if strict:
         raise ConfigError(
             path,
@@ -87,13 +117,21 @@ def plain(value: Any, path: str, strict: bool = True) -> Any:
     return value
 
 
+def _entry(key: Any, value: Any, path: str, strict: bool) -> Any:
+    if strict and key is not None and type(key) not in _SCALARS:
+        raise ConfigError(path, "this key cannot be written down; use text or a number")
+    if key == "steps" and type(value) in (list, FrozenList):
+        return plain_steps(value, path, strict)
+    return _plain(_simple(value) if key == "_args_" else value, path, strict)
+
+
 def _described(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, torch.device):
-        return str(value)
+    if type(value) is tuple:
+        return _call(tuple, [list(value)], {})
+    if isinstance(value, np.generic | torch.device):
+        return _call(type(value), [_simple(value)], {})
+    if isinstance(value, Path):
+        return _call(Path, [str(value)], {})
     if isinstance(value, torch.dtype):
         return {"_ref_": str(value)}
     if isinstance(value, enum.Enum):
@@ -108,7 +146,10 @@ def _described(value: Any) -> Any:
         fields = [field.name for field in dataclasses.fields(value) if field.init]
         if set(fields) != set(inspect.signature(type(value)).parameters):
             return None
-        return _call(type(value), [], {name: getattr(value, name) for name in fields})
+        keywords = {name: getattr(value, name) for name in fields}
+        if type(value).__module__.startswith("spdl_nodes."):
+            keywords = {name: _simple(each) for name, each in keywords.items()}
+        return _call(type(value), [], keywords)
     name = name_of(value)
     return name and {"_ref_": name}
 

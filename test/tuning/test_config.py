@@ -68,6 +68,40 @@ def test_python_objects_are_written_down_and_come_back():
         torch.testing.assert_close(list(each.build()), expected, rtol=0, atol=0)
 
 
+@dataclasses.dataclass
+class Settings:
+    axes: tuple
+
+
+def test_the_users_values_come_back_with_their_types():
+    items = [
+        (1, (2,)),
+        {"at": Path("a"), 3: ()},
+        np.float32(0.5),
+        torch.device("cpu"),
+        Settings((0,)),
+    ]
+    definition = Definition().then("source", items).then("map", partial(dict.fromkeys, ((0, 1),)))
+    back = Definition.from_yaml(definition.to_yaml())
+    assert back == definition and repr(list(back.build())) == repr(list(definition.build()))
+    assert Definition([{"source": [(1,)]}]) != Definition([{"source": [[1]]}])
+
+
+def test_our_own_arguments_are_written_simply():
+    definition = Definition().then("image_folder", Path("a")).then("fields", x=(V.Resize((4, 2)),))
+    assert "tuple" not in definition.to_yaml() and "Path" not in definition.to_yaml()
+
+
+def test_watch_is_a_step():
+    reports = []
+    reporter = {"_target_": "spdl_nodes.StatsReporter", "callback": reports.append}
+    with build([NUMBERS, {"map": "abs"}, {"watch": [reporter]}]) as node:
+        list(node)
+    assert reports[0]["map(abs)"].items == 3
+    definition = Definition([NUMBERS]).then("watch", sn.StatsReporter(5), sn.StallWarning(None))
+    assert list(Definition.from_yaml(definition.to_yaml()).build()) == [1, 2, 3]
+
+
 def test_definitions_nest():
     letters = Definition().then("source", ["a", "b"])
     zipped = Definition().then("source", range(5)).then("zip", letters)
