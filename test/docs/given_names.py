@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import logging
 import sys
+import threading
 import types
 from functools import partial
 from pathlib import Path
@@ -130,7 +131,30 @@ def provide_project(monkeypatch):
 
 
 def for_stats(server, monkeypatch):
-    return {"wandb": types.SimpleNamespace(log=dict)}
+    def load(name):
+        assert warned.wait(60)
+
+    warned, handler = threading.Event(), logging.Handler()
+    handler.emit = lambda record: "has waited" in record.getMessage() and warned.set()
+    monkeypatch.setattr(logging.getLogger("spdl_nodes"), "handlers", [handler])
+    return {
+        "Photos": Photos,
+        "augment": augment,
+        "load": load,
+        "wandb": types.SimpleNamespace(log=dict),
+    }
+
+
+class Photos:
+    def __len__(self):
+        return 400
+
+    def __getitem__(self, index):
+        return range(400)[index]
+
+
+def augment(photo):
+    return -photo
 
 
 def for_tuning(server, monkeypatch):

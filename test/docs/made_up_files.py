@@ -69,7 +69,7 @@ def table(kind="parquet"):
     from pyarrow import feather, parquet
 
     row = {"day": 1, "label": 0, "clicks": 2, "visits": None, "site": "a", "history": ["b", "c"]}
-    row |= {"age": 30, "city": "Oslo", "input_ids": [1, 2]}
+    row["input_ids"] = [1, 2]
     rows = pa.Table.from_pylist([row, row | {"visits": 3, "day": 2}])
     write = parquet.write_table if kind == "parquet" else feather.write_feather
     return saved(lambda file: write(rows, file))

@@ -24,6 +24,7 @@ import spdl_nodes as sn
 
 URL = re.compile(r"^\w+://[^/]+/")
 CLAIM = re.compile(r'(?:"(\w+)"\]?: )?\b(u?int\d+|b?float\d+|bool) \((\d[^()]*)\)')
+STATS_HEADER = re.compile(r"stage +workers ")
 MOST = 2
 
 
@@ -101,6 +102,11 @@ def check_claims(comments, values):
         ), f"a comment says {key} {dtype} {sides}, but the statement gave {found}"
 
 
+def without_timings(stats):
+    """The figures in a table of statistics vary, and so may its last line, the verdict."""
+    return re.sub(r" [\d.,]+(%| [mun]?s\b)?", " ", stats.strip().rpartition("\n")[0])
+
+
 class Session:
     """One namespace, in the current folder, which is also served at `server_url`."""
 
@@ -125,6 +131,8 @@ class Session:
         if shown is not None:
             output = "\n".join([*self._caplog.messages, printed.getvalue()])
             output = output.replace(f"{Path.cwd()}/", "").strip()
+            if STATS_HEADER.match(shown):
+                shown, output = without_timings(shown), without_timings(output)
             flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
             assert doctest.OutputChecker().check_output(shown.strip(), output, flags), output
 
