@@ -2,9 +2,9 @@
 
 Public, and kept from release to release, are the names in `__all__` of this package and of its
 modules `beton`, `config`, `hf`, `io`, `lightning`, `media`, `tables`, `testing`, `text`, `tuning`
-and `vision`, with their classes' documented members. `ffcv` follows FFCV's own module paths.
-Every other module is private, with or without an underscore, and so is the constructor of a class
-that you only receive, such as `Stats`.
+and `vision`, with their classes' members that have no underscore. `ffcv` follows FFCV's own module
+paths. Every other module is private, with or without an underscore, and so is the constructor of a
+class that you only receive, such as `Stats`.
 
 Names are imported on first use, so that `import spdl_nodes.io` does not load torch.
 """
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
     from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
-    from spdl_nodes.nodes.grouping import join
     from spdl_nodes.nodes.handover import Resumed
+    from spdl_nodes.nodes.join import join
     from spdl_nodes.nodes.merge import merge
     from spdl_nodes.nodes.node import Node
     from spdl_nodes.nodes.source import source
@@ -161,7 +161,7 @@ _HOMES = {
     "WorkerDied": "engine.errors",
     "concat": "nodes.combine",
     "image_folder": "sources.folder",
-    "join": "nodes.grouping",
+    "join": "nodes.join",
     "list_files": "sources.folder",
     "merge": "nodes.merge",
     "on_build": "nodes.watching",

@@ -20,9 +20,11 @@ import torch
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io._arrow import is_table
+from spdl_nodes.nodes.foreign import Stepped
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.staged import Staged
+from spdl_nodes.nodes.state import as_json
 
 __all__ = ["check_node"]
 
@@ -54,7 +56,11 @@ def check_node(
     before = _resources()
     checker = _Checker(build)
     checker.check_resumes(build, "as built", stride=1)
-    tunable = any(each._kind in _TUNABLE for each in build()._as_operation()._walk())
+    nodes = list(build()._as_operation()._walk())
+    if any(isinstance(each, Stepped) for each in nodes):
+        stepwise = _Checker(partial(_snapshotting_always, build))
+        stepwise.check_resumes(build, "from its own get_state()", stride=1)
+    tunable = any(each._kind in _TUNABLE for each in nodes)
     for backend in backends if tunable else ():
         counts = workers if backend == "thread" else [count for count in workers if count][-1:]
         for count in counts:
@@ -138,10 +144,18 @@ def _record(graph: Node[Any]) -> tuple[list[list[Any]], list[tuple[int, int, Any
 
 def _stored(state: dict[str, Any]) -> Any:
     """Put the state through JSON, unless a foreign node has put something else in it."""
-    with suppress(TypeError, ValueError):
-        if (restored := json.loads(json.dumps(state))) == state:
-            return restored
-    return state
+    return state if (text := as_json(state)) is None else json.loads(text)
+
+
+def _snapshotting_always(build: Callable[[], Node[Any]]) -> Node[Any]:
+    """A node's own `get_state` is otherwise asked only now and then, as the timing decides."""
+
+    def change(node: Operation[Any]) -> Operation[Any]:
+        if isinstance(node, Stepped):
+            node._snapshots_always = True
+        return node
+
+    return build()._as_operation()._rebuilt(change)
 
 
 def _retuned(build: Callable[[], Node[Any]], workers: int, backend: Any) -> Node[Any]:

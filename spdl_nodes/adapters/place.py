@@ -17,7 +17,7 @@ _KEYS = {"version", "epoch", "batches", "total", "length", "data"}
 
 
 @dataclass(frozen=True)
-class Place:
+class TrainerPlace:
     epoch: int
     #: The batches that this rank has trained on in this epoch.
     batches: int
@@ -50,12 +50,12 @@ def own_part(saved: Mapping[str, Any]) -> Mapping[str, Any]:
     return snapshot.state
 
 
-def save(place: Place, loader: Any) -> dict[str, Any]:
+def save(place: TrainerPlace, loader: Any) -> dict[str, Any]:
     """Every rank must call this."""
     return stored(place, loader, gathered(loader, place.state))
 
 
-def stored(place: Place, loader: Any, data: dict[str, Any]) -> dict[str, Any]:
+def stored(place: TrainerPlace, loader: Any, data: dict[str, Any]) -> dict[str, Any]:
     return {
         "version": VERSION,
         "epoch": place.epoch,

@@ -10,7 +10,7 @@ from typing import Any
 from torch.utils.data import Subset
 
 from spdl_nodes.dataloader.trace import EMPTY, Trace, of_sample
-from spdl_nodes.engine.errors import PipelineFailure, describe, escaped_stop, release_frames
+from spdl_nodes.engine.errors import PipelineFailure, describe, escaped_stop, noted, release_frames
 from spdl_nodes.engine.options import Catch
 from spdl_nodes.engine.seeds import make_key
 from spdl_nodes.vision._stock import FusedDataset, fuse
@@ -68,6 +68,8 @@ class Reply:
     replays = False
     #: Of an iterable's batch.
     trace: Trace = EMPTY
+    #: If set before the fetch, it gets the sample instead: a snapshot will make a trace needless.
+    untraced: list[Any] | None = None
     opened_with: dict[str, bytes] | None = None
 
     @classmethod
@@ -93,7 +95,7 @@ class _Fetcher:
             reply.batch = [self._recipe.collate_fn(samples)]
         except Exception as error:
             subject = "" if self._recipe.iterable else f", on {name_indices(index)}"
-            raise _noted(error, f"Raised in collate_fn{subject}.")  # noqa: B904
+            raise noted(error, f"Raised in collate_fn{subject}.")  # noqa: B904
         reply.read_seconds, reply.collate_seconds = read - started, perf_counter() - read
 
 
@@ -112,7 +114,11 @@ class StreamFetcher(_Fetcher):
             samples = list(map(next, repeat(self.iterator, size)))
         self.ended = reply.ended = len(samples) < size
         if samples and not (self.ended and recipe.drop_last):
-            reply.samples, reply.trace = len(samples), of_sample(samples[0])
+            reply.samples = len(samples)
+            if reply.untraced is None:
+                reply.trace = of_sample(samples[0])  # Now, since collate_fn may change it.
+            else:
+                reply.untraced.append(samples[0])
             self._collate(samples if recipe.batched else samples[0], started, reply, index)
 
 
@@ -143,7 +149,7 @@ class MapFetcher(_Fetcher):
             return [read(each := one) for one in index]
         except Exception as error:
             subject = name_indices(index) if self._read_many else f"index {describe(each)}"
-            raise _noted(error, f"Raised reading {subject} of the dataset.")  # noqa: B904
+            raise noted(error, f"Raised reading {subject} of the dataset.")  # noqa: B904
 
     def _fetch_otherwise(self, index: Any, reply: Reply, started: float) -> None:
         recipe, fused = self._recipe, self._fusion.fetch
@@ -188,7 +194,7 @@ class MapFetcher(_Fetcher):
         except Exception as raised:
             error = escaped_stop(raised)
             if not isinstance(error, self._recipe.catch):
-                raise _noted(raised, f"Raised reading index {describe(index)} of the dataset.")  # noqa: B904
+                raise noted(raised, f"Raised reading index {describe(index)} of the dataset.")  # noqa: B904
             release_frames(error)
             failures.append((index, error))
             return None
@@ -221,9 +227,3 @@ def name_indices(index: Any) -> str:
         return f"index {describe(index)}"
     more = f" and {len(index) - 64} more" if len(index) > 64 else ""
     return f"indices {', '.join(map(describe, index[:64]))}{more}"
-
-
-def _noted(raised: Exception, note: str) -> Exception:
-    error = escaped_stop(raised)
-    error.add_note(note)
-    return error

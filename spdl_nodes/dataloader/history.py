@@ -10,8 +10,10 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 
 from spdl_nodes.dataloader import state
 from spdl_nodes.dataloader.generators import GLOBAL, Continuation, Generators, Torch, changed
-from spdl_nodes.dataloader.order import Sampling, digest
-from spdl_nodes.dataloader.progress import Meter, Progress
+from spdl_nodes.dataloader.meter import LoaderMeter
+from spdl_nodes.dataloader.order import digest
+from spdl_nodes.dataloader.progress import Progress
+from spdl_nodes.dataloader.sampling import Sampling
 from spdl_nodes.dataloader.state import Layout, Saved
 from spdl_nodes.dataloader.stateful import has_method
 from spdl_nodes.engine.errors import whole_number
@@ -90,7 +92,7 @@ class History:
 
     def __init__(self, setup: Setup, policy: Settings) -> None:
         self.setup, self.policy = setup, policy
-        self.meter = Meter()
+        self.meter = LoaderMeter()
         #: Of the loop that was last begun or advanced.
         self.progress: Progress | None = None
         self.loaded: Saved | None = None

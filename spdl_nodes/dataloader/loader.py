@@ -160,7 +160,10 @@ class DataLoader(torch.utils.data.DataLoader[T]):
         self._keeper.set_epoch(epoch)
 
     def stats(self) -> Stats:
-        """Return the samples and batches so far, and the time spent reading and collating them."""
+        """Return the samples and batches so far, and the time spent reading and collating them.
+
+        For the percentiles, each sample counts with an equal share of its batch's time.
+        """
         if self._node is not None:
             return self._node.stats()
         return self._history.meter.read(self.num_workers)

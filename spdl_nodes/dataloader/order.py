@@ -10,26 +10,16 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from torch.utils.data import (
-    BatchSampler,
-    DistributedSampler,
-    RandomSampler,
-    SequentialSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
 
 from spdl_nodes.dataloader import stateful, wire
 from spdl_nodes.dataloader.fetch import Reply
-from spdl_nodes.dataloader.generators import GLOBAL, Generators, States, changed, decode, encode
+from spdl_nodes.dataloader.generators import Generators, States, changed, decode, encode
+from spdl_nodes.dataloader.sampling import DRAW_FROM_TORCH, Sampling
 from spdl_nodes.engine.errors import StateMismatch
 
 _END = object()
-_DEEPEST = 8
 #: How many of an epoch's first items count by their place too, since small sums often tie.
 _WEIGHTED = 4
-_DRAW_NOTHING = (SequentialSampler, DistributedSampler, list, tuple, range)
-_DRAW_FROM_TORCH = (RandomSampler, SubsetRandomSampler, WeightedRandomSampler)
 
 #: How many of the sampler's items had been taken, their checksum, and the latest snapshot of the
 #: sampler with the count at which it was taken.
@@ -47,51 +37,6 @@ class Task:
 
     def __init__(self, index: Any, mark: Mark = (0, 0, None)) -> None:
         self.index, self.mark = index, mark
-
-
-class Sampling:
-    """A loader's sampler. We batch for a stock `BatchSampler`, to reach the iterator inside."""
-
-    def __init__(self, index_sampler: Any) -> None:
-        stock = type(index_sampler) is BatchSampler
-        self.sampler = index_sampler.sampler if stock else index_sampler
-        self.batch_size: int | None = index_sampler.batch_size if stock else None
-        self.drop_last = stock and index_sampler.drop_last
-        self._index_sampler, self._parts = index_sampler, _parts(index_sampler)
-        self._layers = list(islice(_layers(self.sampler), _DEEPEST))
-        holder = self.find("epoch", int)
-        self._has_epoch = holder if hasattr(holder, "set_epoch") else None
-
-    def is_current(self) -> bool:
-        return all(map(operator.is_, self._parts, _parts(self._index_sampler)))
-
-    def find(self, attribute: str, kind: type) -> Any:
-        """Return the sampler, or one that it wraps, if its `attribute` is of that `kind`."""
-        holders = (
-            each for each in self._layers if isinstance(getattr(each, attribute, None), kind)
-        )
-        return next(holders, None)
-
-    @property
-    def distributed(self) -> Any:
-        return next((each for each in self._layers if isinstance(each, DistributedSampler)), None)
-
-    @property
-    def epoch(self) -> int | None:
-        return None if self._has_epoch is None else self._has_epoch.epoch
-
-    def set_epoch(self, epoch: int | None) -> None:
-        for each in self._layers if epoch is not None else ():
-            if hasattr(each, "set_epoch"):
-                each.set_epoch(epoch)
-
-    def global_generators(self) -> list[str]:
-        """Return the names of those that the sampler may draw from."""
-        if type(self.sampler) in _DRAW_NOTHING:
-            return []
-        if type(self.sampler) in _DRAW_FROM_TORCH:
-            return ["torch"] if self.sampler.generator is None else []
-        return list(GLOBAL.members)
 
 
 class Order:
@@ -172,7 +117,7 @@ class Order:
         if self._iterator is None:
             self._attach(iter(self._sampling.sampler))
         task = self._pull_task()
-        self._drew = self._drew or type(self._sampling.sampler) in _DRAW_FROM_TORCH
+        self._drew = self._drew or type(self._sampling.sampler) in DRAW_FROM_TORCH
         self._drew = self._drew or before != self._generators.read()
         return task
 
@@ -274,8 +219,10 @@ class Order:
             self._checksum = saved["checksum"] if verify else self._checksum
             for entry in ahead:
                 task = self._pull_task() if isinstance(entry, bool) else self._regrouped(entry)
-                if task is not None:
-                    self._backlog.append(task) if entry else self.finish(task)
+                if task is not None and entry:
+                    self._backlog.append(task)
+                elif task is not None:
+                    self.finish(task)
             if saved["dry"] and not self._dry and (task := self._pull_task()):
                 self._backlog.append(task)
 
@@ -284,25 +231,6 @@ class Order:
             if self._pull() is _END:
                 return
         self._count([*islice(self._iterator, taken - self._taken)])
-
-
-def _parts(index_sampler: Any) -> tuple[Any, ...]:
-    """Return what users assign to between epochs."""
-    sampler = getattr(index_sampler, "sampler", index_sampler)
-    size = getattr(index_sampler, "batch_size", None)
-    return (
-        sampler,
-        size,
-        getattr(index_sampler, "drop_last", None),
-        getattr(sampler, "generator", None),
-    )
-
-
-def _layers(sampler: Any) -> Iterator[Any]:
-    while sampler is not None:
-        yield sampler
-        inner = getattr(sampler, "batch_sampler", None)
-        sampler = getattr(sampler, "sampler", None) if inner is None else inner
 
 
 def digest(index: Any) -> int:

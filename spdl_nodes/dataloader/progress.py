@@ -5,52 +5,22 @@ from collections import deque
 
 from spdl_nodes.dataloader.crew import Seeds
 from spdl_nodes.dataloader.fetch import Reply
+from spdl_nodes.dataloader.meter import LoaderMeter
 from spdl_nodes.dataloader.order import Order, Task
 from spdl_nodes.dataloader.replica import Bookmark
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.options import Settings
-from spdl_nodes.engine.stats import StageStats, Stats
 from spdl_nodes.engine.work import Failed
+from spdl_nodes.nodes.driver import FAILURES_KEPT
 
 _log = logging.getLogger("spdl_nodes")
-_FAILURES_KEPT = 10_000
-
-
-class Meter:
-    """A loader's totals over all its epochs."""
-
-    name = "dataset"
-
-    def __init__(self) -> None:
-        self.stats = StageStats(self.name, 0)
-        self._collate_seconds = self._pin_seconds = 0.0
-        self._batches = 0
-
-    def add(self, reply: Reply) -> None:
-        self.stats.items += reply.samples
-        self.stats.seconds += reply.read_seconds
-        self._collate_seconds += reply.collate_seconds
-        self._pin_seconds += reply.pin_seconds
-        self._batches += len(reply.batch)
-
-    def read(self, workers: int) -> Stats:
-        read = self.stats
-        stages = [
-            StageStats(read.name, workers, read.items, read.failures, read.seconds),
-            StageStats("collate", workers, self._batches, 0, self._collate_seconds),
-        ]
-        if self._pin_seconds:
-            stages.append(
-                StageStats("pin_memory", min(workers, 1), self._batches, 0, self._pin_seconds)
-            )
-        return Stats(tuple(stages))
 
 
 class Progress:
     def __init__(
-        self, number: int, seeds: Seeds, order: Order | None, policy: Settings, meter: Meter
+        self, number: int, seeds: Seeds, order: Order | None, policy: Settings, meter: LoaderMeter
     ) -> None:
         """An iterable dataset has no `order`."""
         self.number, self.seeds, self.order, self._meter = number, seeds, order, meter
@@ -61,7 +31,7 @@ class Progress:
         self.pulled = self.finished = False
         #: `set_epoch` gave it its number.
         self.named = False
-        self.failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
+        self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
         self.tally: Tally | None = None
         if policy.on_error != "raise":
             self._epoch, self._replaces = Epoch(number), policy.on_error == "replace"
@@ -100,7 +70,6 @@ class Progress:
     def finish(self) -> None:
         ended, self.finished = self.finished, True
         if self.tally is not None and self.tally.failed and not ended:
-            _log.warning(
-                "the dataset failed on %d samples in epoch %d", self.tally.failed, self.number
-            )
+            samples = "1 sample" if self.tally.failed == 1 else f"{self.tally.failed} samples"
+            _log.warning("the dataset failed on %s in epoch %d", samples, self.number)
             self.tally.finish()

@@ -13,8 +13,8 @@ from torch.utils.data.graph_settings import apply_random_seed
 from spdl_nodes.dataloader import stateful
 from spdl_nodes.dataloader.fetch import MapFetcher, Recipe, Reply, StreamFetcher
 from spdl_nodes.dataloader.generators import Generators, States, changed
-from spdl_nodes.dataloader.trace import EMPTY, Trace, extended, is_other_data
-from spdl_nodes.engine.errors import StateMismatch, escaped_stop
+from spdl_nodes.dataloader.trace import EMPTY, Trace, extended, is_other_data, of_sample
+from spdl_nodes.engine.errors import StateMismatch, noted
 
 _log = logging.getLogger("spdl_nodes")
 
@@ -115,14 +115,15 @@ class Replica:
         return reply
 
     def _block(self, raised: Exception, note: str) -> None:
-        self._fetcher, self._obstacle = None, escaped_stop(raised)
-        self._obstacle.add_note(note)
+        self._fetcher, self._obstacle = None, noted(raised, note)
         self._obstacle_text = f"this worker could not start: {self._obstacle!r}"
 
     def _fetch(self, fetcher: MapFetcher | StreamFetcher, index: Any, reply: Reply) -> None:
         if self._opening:  # A generator draws at its first step, and the trainer may have by then.
             self._opening = False
             reply.opened_with = self._generators.only(self._reported).read()
+        if self._stateful and self._recipe.iterable and self._snapshots.constant:
+            reply.untraced = []
         try:
             fetcher.fetch(index, reply)
         finally:
@@ -130,6 +131,10 @@ class Replica:
                 if reply.ended or (self._stateful and self._snapshots.due()):
                     reply.snapshot = self._snapshot("ended" if reply.ended else "open")
                 reply.replays = reply.snapshot is None
+                if reply.untraced:
+                    sample = reply.untraced.pop()
+                    if reply.replays:  # Its `state_dict` has failed after all.
+                        reply.trace = of_sample(sample)
             elif not self._in_trainer:
                 reply.snapshot = self._snapshot("open")
 

@@ -1,6 +1,7 @@
 """Which worker makes which batch, and in which order the trainer gets them."""
 
 import copy
+import logging
 from collections import deque
 from collections.abc import Sequence
 from multiprocessing.util import is_exiting
@@ -14,7 +15,9 @@ from spdl_nodes.dataloader.progress import Progress
 from spdl_nodes.dataloader.replica import Begin, Replica
 from spdl_nodes.engine.errors import WorkerDied
 
+_log = logging.getLogger("spdl_nodes")
 _PATIENCE_SECONDS = 5.0
+_STALL_SECONDS = 60.0
 
 
 class Inline:
@@ -161,7 +164,7 @@ class Schedule:
                 "others, and load_state_dict(loader.state_dict()) before it goes on from here"
             )
         try:
-            if message := self._crew.receive(self._timeout or None):
+            if message := self._await_reply():
                 self._file(*message)
         except Lost as lost:
             self.close(0)
@@ -171,11 +174,24 @@ class Schedule:
             raise
         if message is None:
             self._patience = 0
-            worker = self._line[0].worker if self._line else None
-            awaited = (
-                "" if worker is None else f", waiting for worker {worker}{self._task_of(worker)}"
+            raise RuntimeError(
+                f"DataLoader timed out after {self._timeout} seconds, waiting for {self._awaited()}"
             )
-            raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds{awaited}")
+
+    def _await_reply(self) -> tuple[int, Reply] | None:
+        """Return None after the timeout. A long silence is logged, once."""
+        timeout = self._timeout
+        if 0 < timeout <= _STALL_SECONDS:
+            return self._crew.receive(timeout)
+        if message := self._crew.receive(_STALL_SECONDS):
+            return message
+        _log.warning("next() has waited %.3g s for DataLoader %s", _STALL_SECONDS, self._awaited())
+        return self._crew.receive(timeout - _STALL_SECONDS if timeout else None)
+
+    def _awaited(self) -> str:
+        busy = (worker for worker, sent in enumerate(self._sent) if sent)
+        worker = self._line[0].worker if self._line else next(busy, 0)
+        return f"worker {worker}{self._task_of(worker)}"
 
     def _file(self, worker: int, reply: Reply) -> None:
         task = self._sent[worker].popleft()

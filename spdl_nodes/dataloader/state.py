@@ -1,4 +1,4 @@
-"""The stored form of a loader's state, and how it is fitted to a loader. See docs/dataloader.md."""
+"""The stored form of a loader's state, and how it is fitted. See docs/stored_formats.md."""
 
 import json
 import pickle
@@ -11,9 +11,10 @@ from torch.utils.data import DistributedSampler
 
 from spdl_nodes.dataloader import wire
 from spdl_nodes.dataloader.generators import States, decode, encode
-from spdl_nodes.dataloader.order import Sampling, plain
+from spdl_nodes.dataloader.order import plain
 from spdl_nodes.dataloader.progress import Progress
 from spdl_nodes.dataloader.replica import Bookmark
+from spdl_nodes.dataloader.sampling import Sampling
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.nodes.state import as_one_value, require_version
 

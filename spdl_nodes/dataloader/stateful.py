@@ -2,7 +2,6 @@
 
 import logging
 import pickle
-from collections.abc import Callable, Iterator
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -38,11 +37,16 @@ class Snapshots:
     def __init__(self, every: int | None) -> None:
         self._every, self._steps = every, 0
         self._slow_in_a_row, self._next_at = 0, 0.0
-        self._broken = False
+        self._broken = self._has_worked = False
 
     @property
     def sparse(self) -> bool:
         return self._slow_in_a_row > 1 if self._every is None else self._every > 1
+
+    @property
+    def constant(self) -> bool:
+        """Whether each step is expected to have a snapshot, so that none will be replayed."""
+        return self._has_worked and not self._broken and not self.sparse
 
     def due(self) -> bool:
         self._steps += 1
@@ -70,7 +74,7 @@ class Snapshots:
                 *(type(next(iter(parts.values()))).__name__, error),
             )
             return None
-        cost = thread_time() - started
+        cost, self._has_worked = thread_time() - started, True
         self._slow_in_a_row = self._slow_in_a_row + 1 if cost > _CHEAP_SECONDS else 0
         self._next_at = perf_counter() + cost / _SHARE
         return states
@@ -82,12 +86,12 @@ def load(states: bytes, owner: Any) -> None:
         owner.load_state_dict(state)
 
 
-def reopen(states: bytes, owner: Any, open_: Callable[[Any], Iterator[Any]] = iter) -> Any:
+def reopen(states: bytes, owner: Any) -> Any:
     """Return an iterator over `owner` that goes on from `states`."""
     saved = pickle.loads(states)
     if "owner" in saved:
         owner.load_state_dict(saved["owner"])
-    iterator: Any = open_(owner)
+    iterator: Any = iter(owner)
     if "iterator" in saved:
         iterator.load_state_dict(saved["iterator"])
     return iterator

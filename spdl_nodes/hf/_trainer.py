@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from spdl_nodes.adapters import graphs, place
-from spdl_nodes.adapters.place import Place
+from spdl_nodes.adapters.place import TrainerPlace
 from spdl_nodes.hf._graph_loaders import GraphLoader
 from spdl_nodes.hf._prepare import is_ours, prepare_one
 from spdl_nodes.nodes.auto_shard import batch_depth
@@ -178,7 +178,7 @@ class _Training:
         self.loader = loader
         self._source = loader.node if isinstance(loader, GraphLoader) else loader
         self._epoch = self._batches = 0
-        self._before_step: Place | None = None
+        self._before_step: TrainerPlace | None = None
 
     def resume(self, saved: dict[str, Any]) -> tuple[int, int]:
         place.check(saved)
@@ -208,11 +208,11 @@ class _Training:
             now = self._next_epoch(now)
         return place.save(now, self._source)
 
-    def _now(self, step: int) -> Place:
-        now = Place(self._epoch, self._batches, step, self.loader.own_state())
+    def _now(self, step: int) -> TrainerPlace:
+        now = TrainerPlace(self._epoch, self._batches, step, self.loader.own_state())
         return self._next_epoch(now) if self.loader.end_of_dataloader else now
 
-    def _next_epoch(self, now: Place) -> Place:
+    def _next_epoch(self, now: TrainerPlace) -> TrainerPlace:
         now = replace(now, epoch=now.epoch + 1, batches=0)
         if isinstance(self._source, Node):
             return replace(now, state=graphs.state_in_epoch(self._source, now.state, now.epoch))

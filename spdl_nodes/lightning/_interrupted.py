@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from spdl_nodes.adapters import place
 from spdl_nodes.adapters.graphs import has_own_data
-from spdl_nodes.adapters.place import Place
+from spdl_nodes.adapters.place import TrainerPlace
 from spdl_nodes.nodes.meeting import our_store
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.rank_states import from_texts, pack, to_text
@@ -21,7 +21,7 @@ from spdl_nodes.nodes.ranks import data_group, find_placement, has_process_group
 PATIENCE_SECONDS = 5.0
 
 
-def save(now: Place, node: Node[Any], run_name: str) -> dict[str, Any]:
+def save(now: TrainerPlace, node: Node[Any], run_name: str) -> dict[str, Any]:
     """Return what `place.save` would, or else this rank's state, marked as `partial`."""
     group = data_group(node._as_operation())
     if not has_process_group() or find_placement(group)[1] == 1:
@@ -35,7 +35,7 @@ def save(now: Place, node: Node[Any], run_name: str) -> dict[str, Any]:
     return {**alone, "partial": True}
 
 
-def _exchange(now: Place, group: Any, run_name: str) -> list[str] | None:
+def _exchange(now: TrainerPlace, group: Any, run_name: str) -> list[str] | None:
     """Return all ranks' states on rank 0, which writes the file, if all stopped at this place."""
     rank, world_size = find_placement(group)
     store = our_store(group, f"{run_name}/{now.epoch}/{now.batches}")

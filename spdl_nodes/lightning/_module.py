@@ -8,7 +8,7 @@ from weakref import WeakSet
 
 from spdl_nodes.adapters import place
 from spdl_nodes.adapters.graphs import Placement, agree_on_steps, for_training, graph_of
-from spdl_nodes.adapters.place import Place
+from spdl_nodes.adapters.place import TrainerPlace
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.lightning import _counters, _interrupted
 from spdl_nodes.lightning._evaluation import EvaluationFeed
@@ -149,7 +149,7 @@ class NodeDataModule(pl.LightningDataModule):
         fits_again = feed.retired and trainer is not None and _counters.is_fitting(trainer)
         return None if fits_again else feed
 
-    def _resume(self, saved: Mapping[str, Any], trainer_epoch: int) -> Place:
+    def _resume(self, saved: Mapping[str, Any], trainer_epoch: int) -> TrainerPlace:
         node = self._training_graph()
         if self.trainer is not None and _counters.loading(self.trainer):
             agree_on_steps(node)
@@ -159,7 +159,7 @@ class NodeDataModule(pl.LightningDataModule):
         else:
             self._load(node, saved)
         node.set_epoch(_counters.graph_epoch(self.trainer, saved["epoch"]))
-        start = Place(
+        start = TrainerPlace(
             saved["epoch"], place.batches_done(saved, node), saved["total"], node.state_dict()
         )
         self._close_training()

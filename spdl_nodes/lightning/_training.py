@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from spdl_nodes.adapters.graphs import state_in_epoch, steps_or_raise
-from spdl_nodes.adapters.place import Place
+from spdl_nodes.adapters.place import TrainerPlace
 from spdl_nodes.engine.errors import StateMismatch
 from spdl_nodes.lightning import _counters
 from spdl_nodes.lightning._package import pl
@@ -29,10 +29,10 @@ class TrainingFeed:
         self._step_fetches = trainer is not None and _step_fetches(trainer)
         #: The trainer's epoch according to the checkpoint, until the trainer itself knows it.
         self._resumed_in: int | None = None
-        self._last: Place | None = None
+        self._last: TrainerPlace | None = None
         #: The iterator that moved the graph last, or None if it is at the start.
         self._reader: object = None
-        self._begin(Place(0, 0, self._total(), node.state_dict()))
+        self._begin(TrainerPlace(0, 0, self._total(), node.state_dict()))
 
     def __len__(self) -> int:
         return steps_or_raise(self.node)
@@ -52,7 +52,7 @@ class TrainingFeed:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """See `state_dict`."""
 
-    def resume(self, place: Place, trainer_epoch: int) -> None:
+    def resume(self, place: TrainerPlace, trainer_epoch: int) -> None:
         self._resumed_in = trainer_epoch
         self._begin(place)
         self._reader = object()
@@ -79,7 +79,7 @@ class TrainingFeed:
             node.set_epoch(_counters.graph_epoch(self.trainer, self._start.epoch))
             self._begin(replace(self._start, state=node.state_dict()))
 
-    def place(self) -> Place:
+    def place(self) -> TrainerPlace:
         """Return the place after the last batch that the weights have learnt from."""
         if self._last is not None:
             return self._last
@@ -89,12 +89,12 @@ class TrainingFeed:
                 state = copy.copy(self.node).state_dict()
             else:
                 state = state_in_epoch(self.node, self._states[done], start.epoch + 1)
-            return Place(start.epoch + 1, 0, total, state)
+            return TrainerPlace(start.epoch + 1, 0, total, state)
         # A checkpoint holds no gradients, so batches that are only accumulated must come again.
         kept = max(done - done % self._accumulation(), start.batches)
-        return Place(start.epoch, kept, total - (done - kept), self._states[kept])
+        return TrainerPlace(start.epoch, kept, total - (done - kept), self._states[kept])
 
-    def _begin(self, start: Place) -> None:
+    def _begin(self, start: TrainerPlace) -> None:
         self._start, self._given = start, start.batches
         #: The state after each of the batches near the one in training, by their count.
         self._states = {start.batches: start.state}
@@ -106,9 +106,9 @@ class TrainingFeed:
             if _counters.overfits(self.trainer):  # A state that was just loaded would stay.
                 self.node.load_state_dict(copy.copy(self.node).state_dict())
             self.node.set_epoch(_counters.graph_epoch(self.trainer, epoch))
-            self._begin(Place(epoch, 0, self._total(), self.node.state_dict()))
+            self._begin(TrainerPlace(epoch, 0, self._total(), self.node.state_dict()))
 
-    def _batches(self, start: Place) -> Iterator[Any]:
+    def _batches(self, start: TrainerPlace) -> Iterator[Any]:
         me, count, state = object(), start.batches, start.state
         while self.trainer is None or count < (self.trainer.num_training_batches or count + 1):
             if self._reader is not me:

@@ -9,12 +9,12 @@ from itertools import pairwise
 from numbers import Real
 from typing import Any, TypeVar
 
-from spdl_nodes.engine.chunk import Cursor, Entry, Mark, marked
+from spdl_nodes.engine.chunk import Cursor, Entry, marked
 from spdl_nodes.engine.errors import describe, one_of, whole_number
 from spdl_nodes.engine.indices import ENDLESS
 from spdl_nodes.engine.notes import call_user
-from spdl_nodes.nodes.grouping import Holding
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.holding import Group, Holding, OpenGroups
 from spdl_nodes.nodes.measure import measuring
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.windowed import by_windows
@@ -26,17 +26,16 @@ _LONGEST_WAIT = 10_000
 
 
 @dataclass
-class _Batch:
-    items: list[Any] = field(default_factory=list)
-    positions: list[Any] = field(default_factory=list)
+class _Batch(Group):
     lengths: list[float] = field(default_factory=list)
     longest: float = 0
 
-    def add(self, item: Any, position: Any, length: float) -> None:
-        self.items.append(item)
-        self.positions.append(position)
+    def count(self, length: float) -> None:
         self.lengths.append(length)
         self.longest = max(self.longest, length)
+
+
+_EMPTY = _Batch()
 
 
 @dataclass
@@ -141,7 +140,7 @@ class Bucket(Holding[list[T]]):
 
     def _checked_length(self, position: Any, item: Any) -> float:
         length, limits = self._length_of(item), self._limits
-        if limits.too_long == "raise" and (name := limits.broken_by(_Batch(), length, position)):
+        if limits.too_long == "raise" and (name := limits.broken_by(_EMPTY, length, position)):
             raise ValueError(
                 f"an item of length {length} exceeds {name}={getattr(limits, name)} by itself. "
                 "Filter or shorten such items, or pass too_long='alone' for a batch of one."
@@ -151,7 +150,29 @@ class Bucket(Holding[list[T]]):
     def _entries(self, stream: Iterator[Entry], cursor: Cursor) -> Iterator[Entry]:
         if self._boundaries is None:
             return self._sorted(stream, cursor)
-        return _Buckets(self, self._boundaries, cursor).run(stream)
+        return self._by_boundaries(stream, cursor, self._boundaries)
+
+    def _by_boundaries(
+        self, stream: Iterator[Entry], cursor: Cursor, boundaries: list[float]
+    ) -> Iterator[Entry]:
+        """Keep one open batch for each bucket."""
+        book, limits = OpenGroups(_Batch, cursor, cursor.get(self._key)), self._limits
+        batches = book.groups
+        for entry in stream:
+            item, position, _ = entry
+            length = self._measured(item, position)
+            bucket = bisect_left(boundaries, length)
+            if bucket in batches and limits.broken_by(batches[bucket], length, position):
+                yield book.emit(bucket, self._key)  # Its cursor is still before this item.
+            if batch := book.add(bucket, entry):
+                batch.count(length)
+                if len(batch.items) == limits.batch_size:
+                    yield book.emit(bucket, self._key)
+            oldest = next(iter(batches), None)
+            if oldest is not None and book.read - batches[oldest].start >= self._buffer:
+                yield book.emit(oldest, self._key)
+        while batches:
+            yield book.emit(next(iter(batches)), self._key)
 
     def _sorted(self, stream: Iterator[Entry], cursor: Cursor) -> Iterator[Entry]:
         windows = iter(partial(_Sorting, self), None)
@@ -187,50 +208,10 @@ class _Sorting:
             if batches[-1].items and self._node._limits.broken_by(batches[-1], length, position):
                 batches.append(_Batch())
                 arrivals.append(0)
-            batches[-1].add(item, position, length)
+            batch = batches[-1]
+            batch.items.append(item)
+            batch.positions.append(position)
+            batch.count(length)
             arrivals[-1] = number
         # In the order in which their longest items came, which is as random as the input's.
         return [batch for _, batch in sorted(zip(arrivals, batches, strict=True))]
-
-
-class _Buckets:
-    """One open batch for each bucket. The cursor is that before the oldest, and their starts."""
-
-    def __init__(self, node: Bucket[Any], boundaries: list[float], cursor: Cursor) -> None:
-        self._node, self._boundaries = node, boundaries
-        self._saved = cursor.get(node._key, {"read": 0, "starts": []})
-        #: Oldest first: the number of its first item, the cursor before that, and the batch.
-        self._open: dict[int, tuple[int, Mark, _Batch]] = {}
-        self._read = 0
-        self._latest: Mark = lambda: cursor
-
-    def run(self, stream: Iterator[Entry]) -> Iterator[Entry]:
-        node, limits = self._node, self._node._limits
-        replayed, starts = self._saved["read"], self._saved["starts"]
-        for item, position, after in stream:
-            length = node._measured(item, position)
-            bucket = bisect_left(self._boundaries, length)
-            if bucket in self._open and limits.broken_by(self._open[bucket][2], length, position):
-                yield self._emit(bucket)  # This item is not read yet, as far as the cursor goes.
-            if bucket not in self._open and (self._read >= replayed or self._read in starts):
-                self._open[bucket] = self._read, self._latest, _Batch()
-            if bucket in self._open:
-                self._open[bucket][2].add(item, position, length)
-            self._read, self._latest = self._read + 1, after
-            if bucket in self._open and len(self._open[bucket][2].items) == limits.batch_size:
-                yield self._emit(bucket)
-            oldest = next(iter(self._open), None)
-            if oldest is not None and self._read - self._open[oldest][0] >= node._buffer:
-                yield self._emit(oldest)
-        while self._open:
-            yield self._emit(next(iter(self._open)))
-
-    def _emit(self, bucket: int) -> Entry:
-        batch = self._open.pop(bucket)[2]
-        first, before, _ = next(iter(self._open.values()), (self._read, self._latest, None))
-        saved = {
-            "read": self._read - first,
-            "held": sum(len(each.items) for _, _, each in self._open.values()),
-            "starts": [start - first for start, _, _ in self._open.values()],
-        }
-        return batch.items, batch.positions, marked(before, self._node._key, saved)

@@ -23,7 +23,7 @@ from spdl_nodes.nodes import cache_format
 from spdl_nodes.nodes.cache_store import DiskStore, MemoryStore, Shelf
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Rearranging
+from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.state import Tie
 

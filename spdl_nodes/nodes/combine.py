@@ -16,8 +16,9 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.nodes.handover import Cursors, Handover
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, split_passes
+from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.ranks import ALONE
+from spdl_nodes.nodes.rearranging import IndexMap, Rearranging, split_passes
 
 T = TypeVar("T", covariant=True)
 
@@ -141,7 +142,7 @@ class Combining(Rearranging[T]):
         return self._ask(epoch, cursor, indices, self._mapping(epoch))
 
     def _ask(
-        self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: Mapping
+        self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: IndexMap
     ) -> Iterator[Chunk]:
         located = Indices(indices, partial(split_passes, mapping, self._size()))
         own = [Indices(located, partial(_own, number)) for number in range(len(self.inputs))]
@@ -198,7 +199,7 @@ class Concat(Combining[T]):
         lengths = [node._length() for node in self.inputs]
         return None if None in lengths else min(sum(filter(None, lengths)), ENDLESS)
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(_chained, np.array([node._size() for node in self.inputs]))
 
     def _turns(self, lanes: list[Lane], epoch: Epoch) -> Iterator[int]:

@@ -10,7 +10,7 @@ import warnings
 import weakref
 from collections import Counter, deque
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from spdl_nodes.engine.background import Steps
 from spdl_nodes.engine.chunk import Tap
@@ -28,10 +28,8 @@ from spdl_nodes.nodes.state import Identity, Place
 if TYPE_CHECKING:
     from spdl_nodes.nodes.operation import Operation
 
-T = TypeVar("T", covariant=True)
-
 _log = logging.getLogger("spdl_nodes")
-_FAILURES_KEPT = 10_000
+FAILURES_KEPT = 10_000
 # The garbage collector may run at any time, so it waits only for workers that are about to end.
 _COLLECTED_SECONDS = 0.5
 
@@ -68,7 +66,7 @@ class Driver:
         self._lockstep: Lockstep | None = None
         self._warned = False
         self.ready: deque[Any] = deque()
-        self.failures: deque[Failure] = deque(maxlen=_FAILURES_KEPT)
+        self.failures: deque[Failure] = deque(maxlen=FAILURES_KEPT)
         self._unreported: Counter[str] = Counter()
         _DRIVERS.add(self)
 
@@ -247,49 +245,9 @@ class Driver:
 
     def _report_failures(self) -> None:
         for stage, count in self._unreported.items():
-            _log.warning("stage %r failed on %d items in epoch %d", stage, count, self._start.epoch)
+            items = "1 item" if count == 1 else f"{count} items"
+            _log.warning("stage %r failed on %s in epoch %d", stage, items, self._start.epoch)
         self._unreported.clear()
-
-
-class EpochIterator(Generic[T]):
-    """One `for` loop over a graph. It takes effect at its first `next()`."""
-
-    __slots__ = ("__weakref__", "_driver", "_ended", "_number", "_ready")
-
-    def __init__(self, driver: Driver) -> None:
-        driver.iterators += 1
-        self._driver, self._number, self._ended = driver, driver.iterators, False
-        self._ready: deque[T] = deque()  # The driver empties it when the stream is dropped.
-
-    def __del__(self) -> None:
-        self._driver.iterator_dropped(self._number)
-
-    def __iter__(self) -> EpochIterator[T]:
-        return self
-
-    def __next__(self) -> T:
-        if self._ready:
-            return self._ready.popleft()
-        driver = self._driver
-        if self._number != driver.current_iterator or self._ended:
-            self._take_over()
-        try:
-            self._ready = ready = driver.ready or driver.fetch()
-        except StopIteration:
-            self._ended = True
-            raise
-        item: T = ready.popleft()
-        return item
-
-    def _take_over(self) -> None:
-        if self._ended:
-            raise StopIteration
-        if self._number < self._driver.current_iterator:
-            raise RuntimeError(
-                "this iterator is no longer valid: the graph was closed, or a newer loop over it "
-                "has begun. For two loops at once, give each its own copy.copy(node)."
-            )
-        self._driver.switch_iterator(self._number)
 
 
 _DRIVERS: weakref.WeakSet[Driver] = weakref.WeakSet()

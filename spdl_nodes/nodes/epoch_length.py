@@ -11,7 +11,8 @@ from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.run import Run
 from spdl_nodes.nodes.handover import Cursors, Handover
 from spdl_nodes.nodes.length import Counted, passes_over, shifted
-from spdl_nodes.nodes.operation import Mapping, Operation
+from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.rearranging import IndexMap
 
 T = TypeVar("T", covariant=True)
 
@@ -54,7 +55,7 @@ class EpochLength(Counted[T]):
         super()._bind(run)
         self._idle: _Ongoing | None = None
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         size = self.input._size()
         if not size:
             raise ValueError(f"epoch_length cannot draw on this, which is empty:\n{self.input!r}")

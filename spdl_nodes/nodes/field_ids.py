@@ -16,7 +16,8 @@ from spdl_nodes.engine.seeds import position_array
 from spdl_nodes.engine.work import with_field
 from spdl_nodes.nodes.field_protocol import RunReader
 from spdl_nodes.nodes.grouping import GroupBy
-from spdl_nodes.nodes.operation import Operation, Rearranging
+from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.source import IndexedSource
 from spdl_nodes.nodes.transform import Transform
 

@@ -30,10 +30,10 @@ from spdl_nodes.nodes.field_protocol import (
     SampleFunction,
     SampleOperation,
 )
-from spdl_nodes.nodes.field_stages import Call, DefaultDecode, Native, Route
+from spdl_nodes.nodes.field_stages import Call, DefaultDecode, FieldRoute, Native
 
 
-class Plan:
+class FieldPlan:
     """What `fields` does with each field."""
 
     def __init__(self, lists: Mapping[str, Any], stack: Any) -> None:
@@ -127,11 +127,11 @@ class _Compiler:
     def __init__(self, name: str, stacks: bool) -> None:
         self._name, self._stacks = name, stacks
 
-    def own(self, steps: list[Any], source: str) -> Route:
+    def own(self, steps: list[Any], source: str) -> FieldRoute:
         for place, step in enumerate(_flattened(steps)):
             if place or step is not steps[0] or not isinstance(step, SampleOperation):
                 field_checks.check_not_first(self._name, step)
-        route, reached = Route((self._name,), make_key(self._name)), _Reached()
+        route, reached = FieldRoute((self._name,), make_key(self._name)), _Reached()
         decodes = _is_per_sample(steps) or any(isinstance(step, Branching) for step in steps[:1])
         if decodes and not isinstance(steps[0], SampleOperation):
             if (native := _first_native(steps)) is None:
@@ -142,7 +142,7 @@ class _Compiler:
                 reached = _Reached(decoder)
         return self._extend(route, steps, reached)
 
-    def following(self, steps: list[Any], leader: Route | None) -> Route:
+    def following(self, steps: list[Any], leader: FieldRoute | None) -> FieldRoute:
         first, *rest = steps
         for step in _flattened(rest):
             field_checks.check_not_first(self._name, step)
@@ -151,12 +151,17 @@ class _Compiler:
                 f"field {self._name!r} follows {first.like!r}, so that field needs a list with "
                 f"image operations of its own, like {first.like}=[V.Decode()]"
             )
-        route = Route((self._name,), make_key(self._name))
+        route = FieldRoute((self._name,), make_key(self._name))
         return self._mirror(route, leader, first, rest, _Reached())
 
     def _mirror(
-        self, route: Route, leader: Route, first: Following, rest: list[Any], reached: _Reached
-    ) -> Route:
+        self,
+        route: FieldRoute,
+        leader: FieldRoute,
+        first: Following,
+        rest: list[Any],
+        reached: _Reached,
+    ) -> FieldRoute:
         for stage in leader.stages:
             if isinstance(stage, Native):
                 stage.is_followed = True
@@ -171,7 +176,7 @@ class _Compiler:
             )
         return route if leader.branches else self._extend(route, rest, reached)
 
-    def _extend(self, route: Route, steps: list[Any], reached: _Reached) -> Route:
+    def _extend(self, route: FieldRoute, steps: list[Any], reached: _Reached) -> FieldRoute:
         natives = calls = 0
         while _is_per_sample(steps):
             step, *rest = steps
@@ -298,8 +303,8 @@ def _leading_operations(steps: Sequence[Any]) -> list[SampleOperation]:
     return list(takewhile(lambda step: isinstance(step, SampleOperation), steps))
 
 
-def _branch(route: Route, number: int) -> Route:
-    return Route((*route.path, number), make_key("branch", number))
+def _branch(route: FieldRoute, number: int) -> FieldRoute:
+    return FieldRoute((*route.path, number), make_key("branch", number))
 
 
 def _spec_of(decoder: Decoder) -> SampleSpec | None:

@@ -180,14 +180,14 @@ Stage: TypeAlias = Native | DefaultDecode | Call
 
 
 @dataclass(eq=False)
-class Route:
+class FieldRoute:
     """A field's list, or a branch of one: stages, then either branches or steps on the batch."""
 
     path: Path
     #: Turns the seeds of the list that it branches from, or the samples', into its own.
     key: int
     stages: list[Stage] = field(default_factory=list)
-    branches: list["Route"] = field(default_factory=list)
+    branches: list["FieldRoute"] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     stacks: bool = True
     #: The name of a field that follows this one's geometry, so that `steps` must keep the size.
@@ -199,7 +199,7 @@ class Route:
         last = self.stages[-1] if self.stages and not self.branches else None
         return last.decoder if isinstance(last, Native) else None
 
-    def walk(self) -> Iterator["Route"]:
+    def walk(self) -> Iterator["FieldRoute"]:
         yield self
         for branch in self.branches:
             yield from branch.walk()

@@ -19,10 +19,10 @@ from spdl_nodes.io import File
 from spdl_nodes.nodes.field_batch import Finishing, Memory, Path, run_steps
 from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
 from spdl_nodes.nodes.field_geometry import check_sizes_kept, image_sizes
-from spdl_nodes.nodes.field_plan import Plan
+from spdl_nodes.nodes.field_plan import FieldPlan
 from spdl_nodes.nodes.field_protocol import RunReader
 from spdl_nodes.nodes.field_stacking import leave_unstacked, stack
-from spdl_nodes.nodes.field_stages import InBatch, Route, SampleRun
+from spdl_nodes.nodes.field_stages import FieldRoute, InBatch, SampleRun
 
 #: One sample's values by field.
 Decoded: TypeAlias = dict[Any, Any]
@@ -62,7 +62,7 @@ class Samples:
 class FieldWork:
     """A `Task` over `Samples`."""
 
-    plan: Plan
+    plan: FieldPlan
     read: Reader | None
     #: It runs in a process of ours, whose global generators it may seed.
     reseeds: bool
@@ -206,7 +206,7 @@ class Gathered:
 class Collator:
     """Makes batches of decoded samples, on the pulling thread."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: FieldPlan) -> None:
         self._plan, self._memory = plan, Memory()
 
     def __call__(self, batch: Gathered, arrays: Arrays, seeds: Any) -> dict[str, Any]:
@@ -224,7 +224,7 @@ class Collator:
         with torch.no_grad():  # As it would be on any other thread.
             fields = {}
             for name in names:
-                route = plan.routes.get(name) or Route((name,), 0, stacks=plan.stacks(name))
+                route = plan.routes.get(name) or FieldRoute((name,), 0, stacks=plan.stacks(name))
                 fields[name] = self._stacked(route, [each[name] for each in samples], batch, arrays)
             fields |= batch.added
             if plan.finishing:
@@ -233,7 +233,9 @@ class Collator:
                     fields[name] = _finished(plan.routes[name], fields[name], finishing)
         return fields
 
-    def _stacked(self, route: Route, values: list[Any], batch: Gathered, arrays: Arrays) -> Any:
+    def _stacked(
+        self, route: FieldRoute, values: list[Any], batch: Gathered, arrays: Arrays
+    ) -> Any:
         if route.branches:
             pairs = zip(route.branches, zip(*values, strict=True), strict=True)
             return [self._stacked(branch, list(each), batch, arrays) for branch, each in pairs]
@@ -262,7 +264,7 @@ class Collator:
         return [decoder.as_tensor(value[None])[0] for value in values]
 
 
-def _finished(route: Route, value: Any, batch: Finishing) -> Any:
+def _finished(route: FieldRoute, value: Any, batch: Finishing) -> Any:
     if route.branches:
         return [_finished(*pair, batch) for pair in zip(route.branches, value, strict=True)]
     if route.follower is None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.chunk import Chunk, Cursor, joined
 from spdl_nodes.engine.epoch import Epoch
-from spdl_nodes.engine.errors import describe, escaped_stop, whole_number
+from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.indices import Indices
 from spdl_nodes.engine.notes import locate
@@ -26,7 +26,7 @@ from spdl_nodes.engine.window import Result
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.device import ToDevice
 from spdl_nodes.nodes.field_ids import check_ids_reach, with_ids
-from spdl_nodes.nodes.field_plan import Plan
+from spdl_nodes.nodes.field_plan import FieldPlan
 from spdl_nodes.nodes.field_work import Arrays, Collator, FieldWork, Gathered, Samples
 from spdl_nodes.nodes.metering import own_time
 from spdl_nodes.nodes.node import Node
@@ -66,7 +66,7 @@ class Fields(Staged[dict[str, Any]]):
             raise TypeError("fields takes drop_last only with batch_size; give it to .batch()")
         #: It makes up for a skipped sample with a later one.
         self._refills = size is not None and settings.on_error == "skip"
-        self._fields = Plan(arguments, stack)
+        self._fields = FieldPlan(arguments, stack)
         super().__init__(node, settings, ", ".join(self._fields.sources), one_to_one=True)
         self._seed, self._salt = checked_seed(seed), salt
         self._draws |= self._fields.draws
@@ -207,10 +207,8 @@ class Fields(Staged[dict[str, Any]]):
         try:
             with nullcontext() if index is None else torch.accelerator.device_index(index):
                 fields = self._collate(batch, memory, partial(self._seeds, epoch, batch.positions))
-        except Exception as raised:
-            error = escaped_stop(raised)
-            locate(error, self._name, batch.positions, f"a batch of {len(batch.rows)}")
-            raise error from error.__cause__
+        except Exception as error:
+            raise locate(error, self._name, batch.positions, f"a batch of {len(batch.rows)}")  # noqa: B904
         return Chunk([fields], [batch.positions], cursors)
 
     def _attempt(self, source: Operation[Any], epoch: Epoch, indices: Indices) -> Result:

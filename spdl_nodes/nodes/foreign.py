@@ -26,6 +26,8 @@ T = TypeVar("T", covariant=True)
 class Stepped(Operation[T]):
     _node: BaseNode[T]
     _calls_user = True
+    #: For `check_node`: take a snapshot at every item.
+    _snapshots_always = False
 
     def _label(self) -> str:
         return f"{self._kind}({type(self._node).__name__})"
@@ -50,7 +52,7 @@ class Stepped(Operation[T]):
             items = iter(stepper.node.__next__, _NEVER)
             for _ in islice(items, count - since):
                 epoch.scope.check()
-            for run in timed_runs(items):
+            for run in ([item] for item in items) if self._snapshots_always else timed_runs(items):
                 entry = {**(snapshot or start), **stepper.carried(), "since": since}
                 counts = range(count + 1, count + len(run) + 1)
                 cursors = Lazy(partial(_cursor, self._key, entry), counts)

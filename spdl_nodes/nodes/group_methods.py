@@ -11,7 +11,7 @@ from spdl_nodes.nodes.root import Root
 if TYPE_CHECKING:
     import torch
 
-    from spdl_nodes.nodes.grouping import Aggregator
+    from spdl_nodes.nodes.aggregate import Aggregator
     from spdl_nodes.nodes.node import Node
 
 T = TypeVar("T", covariant=True)
@@ -77,7 +77,7 @@ class GroupMethods(Root[T]):
         >>> list(sn.source(["a", "b.", "c"]).aggregate(Lines()))
         ['ab.', 'c']
         """
-        from spdl_nodes.nodes.grouping import Aggregate
+        from spdl_nodes.nodes.aggregate import Aggregate
 
         return Aggregate(self._as_operation(), aggregator)
 

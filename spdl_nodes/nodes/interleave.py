@@ -136,7 +136,7 @@ class Interleave(Operation[T]):
                 slot, read = open_slot(*new, None), new[0] + 1
                 trail = trail.since(min((each.number for each in slots), default=new[0]))
                 trail.places.append(first_position(new[2]))
-                slots.append(slot) if read <= self._cycle else slots.appendleft(slot)
+                slots.insert(len(slots) if read <= self._cycle else 0, slot)
             if not slots:
                 return
             if (entry := next(slots[0].stream, None)) is None:

@@ -14,7 +14,8 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints, position_array
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging
+from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.rearranging import IndexMap, Rearranging
 from spdl_nodes.nodes.shard import rescaled_passes
 from spdl_nodes.nodes.state import Tie
 
@@ -49,7 +50,7 @@ class Take(Counted[T]):
         # Over a stream it only counts, which all ranks do alike.
         return super()._tie() if self._indexed else self.input._tie()
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(shifted, self.input._size(), 0)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
@@ -85,7 +86,7 @@ class Skip(Counted[T]):
     def _tie(self) -> Tie:
         return super()._tie() if self._indexed else self.input._tie()
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(shifted, self.input._size(), self._count)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
@@ -148,7 +149,7 @@ class Repeat(Rearranging[T]):
     def _arguments(self) -> dict[str, Any]:
         return {"times": self._times}
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(shifted, self._size(), 0)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
@@ -199,7 +200,7 @@ class RepeatEach(Counted[T]):
         length = self.input._length()
         return length if length is None or is_endless(length) else length * self._count
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(_each, self.input._size(), self._count)
 
     def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:

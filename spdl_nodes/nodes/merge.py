@@ -12,7 +12,7 @@ import numpy as np
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, chunked, marked
 from spdl_nodes.engine.epoch import Epoch
-from spdl_nodes.engine.errors import escaped_stop, one_of
+from spdl_nodes.engine.errors import noted, one_of
 from spdl_nodes.engine.indices import ENDLESS, Indices, is_endless
 from spdl_nodes.engine.notes import call_user
 from spdl_nodes.engine.run import Run
@@ -21,8 +21,9 @@ from spdl_nodes.nodes.handover import Cursors, Handover, keeping
 from spdl_nodes.nodes.measure import measuring
 from spdl_nodes.nodes.merge_schedule import Floats, counts_before, due_times, rescheduled, scheduled
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, checked_seed, taken_counts
+from spdl_nodes.nodes.operation import checked_seed
 from spdl_nodes.nodes.order import checked_weights
+from spdl_nodes.nodes.rearranging import IndexMap, taken_counts
 from spdl_nodes.nodes.shard import on_rank, rescaled_passes
 
 T = TypeVar("T", covariant=True)
@@ -138,7 +139,7 @@ class Merge(_Stopping[T]):
     def _jitter_key(self, epoch: Epoch) -> int | None:
         return self._random_key(epoch) if self._draws else None
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         sizes, quotas = np.array([node._size() for node in self.inputs]), np.array(self._quotas())
         strides = sizes * np.maximum(-(-quotas // np.maximum(sizes, 1)), 1)
         return partial(scheduled, self._jitter_key(epoch), self._weights, quotas, strides)
@@ -304,8 +305,6 @@ class RuledMerge(_Stopping[T]):
                 choice = self._rule(heads, tuple(lane.count for lane in lanes))
                 if choice not in available:
                     raise ValueError(f"the rule chose {choice!r}, not one of {available}")
-            except Exception as raised:
-                error = escaped_stop(raised)
-                error.add_note("Raised in the rule of stage 'merge'.")
-                raise error from error.__cause__
+            except Exception as error:
+                raise noted(error, "Raised in the rule of stage 'merge'.")  # noqa: B904
             yield choice

@@ -1,4 +1,4 @@
-"""The protocol of the built-in nodes. See docs/architecture.md."""
+"""The protocol of the built-in nodes, whose flags are in traits.py. See docs/architecture.md."""
 
 from __future__ import annotations
 
@@ -6,67 +6,32 @@ import copy
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any, Self, TypeVar
-
-import numpy as np
 
 from spdl_nodes.engine.chunk import Chunk, Cursor
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.engine.indices import ENDLESS, IndexReader, Indices, is_endless
+from spdl_nodes.engine.indices import Indices, is_endless
 from spdl_nodes.engine.meter import Meter
 from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.run import Run
-from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.engine.stage import read_inline
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import caller, reader_of
 from spdl_nodes.nodes.node import Node
+from spdl_nodes.nodes.ranks import ALONE
 from spdl_nodes.nodes.state import Identity, Tie
+from spdl_nodes.nodes.traits import Traits
 
 T = TypeVar("T", covariant=True)
 
-#: Maps (passes, places) in a node's output to indices of its input. It must pickle.
-Mapping = Callable[[Ints, Ints], Ints]
 
-
-class Operation(Node[T]):
+class Operation(Traits, Node[T]):
     """An immutable description. `_plan` makes the copy that holds a run's pools and streams.
 
     The defaults suit a node with one input that it passes on one-to-one.
     """
 
-    #: The name of the chaining method.
-    _kind: str
-    #: A buffer or a transfer, which the fingerprint leaves out.
-    _transparent = False
-    #: It resumes by replaying some input, whose batches must therefore keep their size.
-    _replays = False
-    #: It keeps its inputs' cursors apart, as a list under "inputs" in its own entry.
-    _nests = False
-    #: Its cursor over a stream is not the one that it has when indexed.
-    _has_two_forms = False
-    #: It can give one item of its input more than once.
-    _repeats = False
-    #: It gives something else each epoch.
-    _draws = False
-    #: Splitting or reordering its input does the same to its output, as for a map or a filter.
-    _divisible = False
-    #: Each output has the position of the input, or those of the inputs, that it was made from.
-    _keeps_positions = False
-    #: How many items it gives depends on the data.
-    _count_varies = False
-    #: Its input's items are typically files, each of which it turns into many items.
-    _expands = False
-    #: A source that streams many files. Its one input is an indexed node of those files, and a
-    #: later `shuffle` or `shard` is put there, if only divisible nodes lie between. For
-    #: `strict=False` it defines `_take_over`.
-    _streams_files = False
-    #: A source that must read its files to know its length, which building should not ask for.
-    _scans = False
-    #: It gives each rank its own part.
-    _splits = False
     #: The process group of a `shard` or `sync_ranks`.
     _group: Any = None
     _seed = 0
@@ -80,15 +45,13 @@ class Operation(Node[T]):
     _id: int
     #: The hooks and background tasks of `watch`.
     _watchers: tuple[Any, ...] = ()
-    #: Its line in a `repr` says where it was added, as a source's does.
-    _calls_user = False
 
     def __init__(self, *inputs: Node[Any]) -> None:
         for node in inputs:
             if not isinstance(node, Node):
-                raise TypeError(
-                    f"{self._kind} takes nodes, got {describe(node)}; wrap it in sn.source(...)"
-                )
+                is_list = isinstance(node, list | tuple) and any(isinstance(n, Node) for n in node)
+                fix = "unpack it with *" if is_list else "wrap it in sn.source(...)"
+                raise TypeError(f"{self._kind} takes nodes, got {describe(node)}; {fix}")
         self.inputs: tuple[Operation[Any], ...] = tuple(node._as_operation() for node in inputs)
         self._location = caller()
         self._kinds: Counter[str] = sum((node._kinds for node in self.inputs), Counter())
@@ -240,7 +203,7 @@ class Operation(Node[T]):
         """Return the items after `cursor`, or those at `indices`. Do no work until pulled."""
         raise NotImplementedError
 
-    # What the above give.
+    # Helpers, which few nodes override.
 
     def _seed_arguments(self) -> dict[str, Any]:
         return {"seed": self._seed, **({} if self._salt is None else {"salt": self._salt})}
@@ -288,7 +251,7 @@ class Operation(Node[T]):
         yield self
 
     def _identify(self) -> Identity:
-        rank, world_size = self._placement() or (0, 1)
+        rank, world_size = self._placement() or ALONE
         fingerprint = [node._fingerprint() for node in self._walk() if not node._transparent]
         return Identity(fingerprint, self._tie(), rank, world_size)
 
@@ -324,7 +287,7 @@ class Operation(Node[T]):
 
     def _renumbered(self, start: int, count: int) -> range:
         """Return the positions of `count` items, from this rank's `start`-th."""
-        rank, world_size = self._placement() or (0, 1)
+        rank, world_size = self._placement() or ALONE
         return range(start * world_size + rank, (start + count) * world_size + rank, world_size)
 
     def _require_indexed(self, instead: str) -> None:
@@ -342,82 +305,12 @@ class Operation(Node[T]):
             )
 
 
-class Rearranging(Operation[T]):
-    """A node that, when indexed, only chooses which items of its input to ask for."""
-
-    _has_two_forms = True
-
-    def _bind(self, run: Run) -> None:
-        self._read = self.input._read
-
-    def _tie(self) -> Tie:
-        return self._tied_to(Tie.WORLD_SIZE if self._indexed else Tie.RANK)
-
-    def _take_over(self, handover: Handover, cursors: Cursors) -> Cursor:
-        if not self._indexed:
-            return super()._take_over(handover, cursors)
-        if handover.remixes(self):
-            handover.refuse(self)
-        return {"index": self._rescaled(handover, taken_counts(cursors))}
-
-    def _mapping(self, epoch: Epoch) -> Mapping:
-        raise NotImplementedError
-
-    def _over_stream(self, epoch: Epoch, cursor: Cursor) -> Iterator[Chunk]:
-        """Do the same to an input that is not indexed."""
-        raise NotImplementedError
-
-    def _gather(self, epoch: Epoch, cursor: Cursor, indices: Indices) -> Iterator[Chunk]:
-        return self._ask(epoch, cursor, indices, self._mapping(epoch))
-
-    def _ask(
-        self, epoch: Epoch, cursor: Cursor, indices: Indices, mapping: Mapping
-    ) -> Iterator[Chunk]:
-        step = partial(split_passes, mapping, self._size())
-        return self.input._stream(epoch, cursor, Indices(indices, step))
-
-    def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
-        if not self._indexed:
-            return self._over_stream(epoch, cursor)
-        saved = None
-        if indices is None:
-            start, size = cursor.get("index", 0), self._size()
-            indices, saved = Indices(range(start, size)), range(start + 1, size + 1)
-        chunks = self._gather(epoch, cursor, indices)
-        return label(chunks, indices, self._renumbered(0, 1), saved)
-
-
-def label(
-    chunks: Iterator[Chunk], indices: Indices, numbering: range, saved: range | None
-) -> Iterator[Chunk]:
-    """Give the items at `indices` their positions and, if `saved` is given, their cursors."""
-    reader, done = IndexReader(indices), 0
-    for chunk in chunks:
-        count = len(chunk)
-        positions = reader.take(count)
-        if numbering.step != 1:
-            positions = positions * numbering.step + numbering.start
-        chunk = Chunk(chunk.items, positions, chunk.cursors)
-        yield chunk if saved is None else chunk.saving("index", saved[done : done + count])
-        done += count
-        del chunk
-
-
-def taken_counts(cursors: Cursors) -> list[int]:
-    """Return how many items of an indexed node each old rank took."""
-    return [ENDLESS if cursor is None else cursor.get("index", 0) for cursor in cursors]
-
-
 def _owner(key: str) -> str:
     return key.partition(".")[0]
 
 
 def checked_seed(seed: Any) -> int:
     return whole_number("seed", seed, least=None)
-
-
-def split_passes(mapping: Mapping, length: int, indices: Ints) -> Ints:
-    return mapping(*np.divmod(indices, length))
 
 
 def _call_text(name: str, arguments: dict[str, Any]) -> str:

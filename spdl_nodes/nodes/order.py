@@ -1,7 +1,7 @@
 """Operations that choose and permute: `shuffle`, `select`, `sample` and `split`."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from hashlib import blake2b
 from itertools import accumulate, pairwise
@@ -17,8 +17,9 @@ from spdl_nodes.engine.seeds import Ints, hashes, make_key, permute, position_ar
 from spdl_nodes.nodes.batch import batches
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Rearranging, checked_seed
+from spdl_nodes.nodes.operation import checked_seed
 from spdl_nodes.nodes.quasi_random import QuasiRandom
+from spdl_nodes.nodes.rearranging import IndexMap, Rearranging
 
 T = TypeVar("T", covariant=True)
 
@@ -70,7 +71,7 @@ class Shuffle(Rearranging[T]):
     def _arguments(self) -> dict[str, Any]:
         return {**self._seed_arguments(), **({} if self._indexed else {"buffer": self._buffer})}
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         key = self._random_key(epoch)
         return partial(_shuffled, key, self._size())
 
@@ -143,7 +144,7 @@ class Select(Rearranging[T]):
     def _arguments(self) -> dict[str, Any]:
         return {"indices": self._digest}
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(_selected, self._chosen, self.input._size())
 
 
@@ -197,7 +198,7 @@ class Sample(Rearranging[T]):
         drawn = {"n": self._count, "weights": self._digest, "replacement": self._replacement}
         return {**drawn, **self._seed_arguments()}
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         key, size = self._random_key(epoch), self.input._size()
         if self._replacement:
             return partial(_drawn, key, size, self._cumulative)
@@ -259,6 +260,8 @@ class Split(Rearranging[T]):
 
     @staticmethod
     def bounds(fractions: Sequence[float]) -> list[tuple[float, float]]:
+        if not isinstance(fractions, Iterable):
+            raise TypeError(f"split takes each part's share, like [0.8, 0.2], got {fractions!r}")
         if not all(share >= 0 for share in fractions) or not math.isclose(sum(fractions), 1):
             raise ValueError(f"fractions must be 0 or more and add up to 1, got {fractions}")
         edges = [round(float(edge), 12) for edge in accumulate(fractions[:-1])]
@@ -274,7 +277,7 @@ class Split(Rearranging[T]):
     def _arguments(self) -> dict[str, Any]:
         return {"share": (self._low, self._high), "seed": self._seed}
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         key = make_key(self._seed, self._key)
         return partial(_part, key, self.input._size(), self._span().start)
 

@@ -10,8 +10,8 @@ from spdl_nodes.engine.chunk import Cursor, Entry, Mark, marked
 from spdl_nodes.engine.errors import StateMismatch, one_of, whole_number
 from spdl_nodes.engine.indices import ENDLESS
 from spdl_nodes.engine.notes import call_user
-from spdl_nodes.nodes.grouping import Holding
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.holding import Holding
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.pack_fit import fit
 from spdl_nodes.nodes.pack_rows import Layout, Piece

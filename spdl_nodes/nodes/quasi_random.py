@@ -17,7 +17,8 @@ from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Hashes, Ints, hashes, make_key
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, checked_seed
+from spdl_nodes.nodes.operation import Operation, checked_seed
+from spdl_nodes.nodes.rearranging import IndexMap, Rearranging
 
 T = TypeVar("T", covariant=True)
 
@@ -92,7 +93,7 @@ class QuasiRandom(Rearranging[T]):
             for node in sources:
                 node._open_pages = self._window
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return _Lanes(self._random_key(epoch), self._input_pages, self._window)
 
 
@@ -132,7 +133,7 @@ def _pages_of(node: Operation[Any]) -> Pages:
 
 
 class _Lanes:
-    """A `Mapping`. It stores a few numbers for each page and lane, and none for an item."""
+    """An `IndexMap`. It stores a few numbers for each page and lane, and none for an item."""
 
     def __init__(self, key: int, pages: Pages, window: int) -> None:
         self._key, self._pages, self._length = key, pages, int(pages.starts[-1])

@@ -17,6 +17,7 @@ from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed
+from spdl_nodes.nodes.ranks import ALONE
 from spdl_nodes.nodes.state import Tie
 
 # Orders and states depend on these two.
@@ -108,7 +109,7 @@ class Rebatch(Operation[Any]):
     def _windows(self, inputs: Iterator[Entry], epoch: Epoch, cursor: Cursor) -> Iterator[_Window]:
         number, offset, given = cursor.get(self._key, (0, 0, 0))
         window, key = self._window(), self._random_key(epoch)
-        rank = (self._placement() or (0, 1))[0]
+        rank = (self._placement() or ALONE)[0]
         limits = (_WINDOW_ROWS, _WINDOW_BYTES) if window is True else (window, sys.maxsize)
         before: Mark = cursor.copy
         for batches, after in _gathered(inputs, *limits):

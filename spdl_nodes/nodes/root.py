@@ -14,7 +14,8 @@ from spdl_nodes.engine.epoch import Failure
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.hooks import Hook
 from spdl_nodes.engine.stats import Stats
-from spdl_nodes.nodes.driver import Driver, EpochIterator
+from spdl_nodes.nodes.driver import Driver
+from spdl_nodes.nodes.epoch_iterator import EpochIterator
 from spdl_nodes.nodes.handover import Resumed
 from spdl_nodes.nodes.watching import watched
 

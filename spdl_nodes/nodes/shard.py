@@ -15,8 +15,9 @@ from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.nodes.batch import batches
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Mapping, Operation, Rearranging, label, taken_counts
+from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.ranks import ALONE, find_placement
+from spdl_nodes.nodes.rearranging import IndexMap, Rearranging, taken_counts, with_positions
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
@@ -63,6 +64,7 @@ class Shard(Rearranging[T]):
         self._group, self._tail = group, tail
         #: For a reader of tables, which evens its rows out though its row groups are dealt whole.
         self._asked_tail = tail
+        self._shown_tail: str | None = None
         self._bound: tuple[int, int] | None = None
         #: The tail asks for equal steps, so a rank without any is a mistake.
         self._for_training = tail in ("pad", "drop")
@@ -82,7 +84,7 @@ class Shard(Rearranging[T]):
         return now == self._bound and super()._is_current()
 
     def _label(self) -> str:
-        return f"shard(tail={self._tail!r})"
+        return f"shard(tail={self._shown_tail or self._tail!r})"
 
     def _tie(self) -> Tie:
         return Tie.NOTHING if self._indexed else Tie.RANK
@@ -102,7 +104,7 @@ class Shard(Rearranging[T]):
         length = self.input._length()
         return length if length is None or is_endless(length) else self._share(length)
 
-    def _mapping(self, epoch: Epoch) -> Mapping:
+    def _mapping(self, epoch: Epoch) -> IndexMap:
         return partial(_strided, self.input._size(), *self._placement())
 
     def _stream(self, epoch: Epoch, cursor: Cursor, indices: Indices | None) -> Iterator[Chunk]:
@@ -124,10 +126,12 @@ class Shard(Rearranging[T]):
         positions = Indices(range(start + rank, stop, world_size), undone)
         chunks = self.input._stream(epoch, cursor, Indices(positions, partial(_wrapped, total)))
         if done:
-            chunks = map(partial(self._with_gaps, done), label(chunks, positions, range(1), None))
+            chunks = map(
+                partial(self._with_gaps, done), with_positions(chunks, positions, range(1), None)
+            )
         else:
             saved = range(start + world_size, stop + 1, world_size)
-            chunks = label(chunks, positions, range(1), saved)
+            chunks = with_positions(chunks, positions, range(1), saved)
         if self._tail == "mask":
             chunks = map(partial(_masked, total), chunks)
         if self._tail != "exact" or stop >= total:

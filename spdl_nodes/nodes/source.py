@@ -32,8 +32,9 @@ from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
-from spdl_nodes.nodes.operation import Operation, Rearranging
+from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.ranks import find_placement
+from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)

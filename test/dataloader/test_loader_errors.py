@@ -12,6 +12,7 @@ from loader_samples import WORKERS, Failing, flat
 from torch.utils.data import IterableDataset, Subset, SubsetRandomSampler
 
 import spdl_nodes as sn
+from spdl_nodes.dataloader import schedule
 
 all_workers = pytest.mark.parametrize("workers", WORKERS.values(), ids=WORKERS)
 
@@ -225,3 +226,32 @@ def test_stats_name_the_slow_part(workers):
     stats = loader.stats()
     assert [(stage.name, stage.items) for stage in stats] == [("dataset", 6), ("collate", 3)]
     assert stats.stages[0].seconds >= 0.3 and stats.bottleneck == "dataset"
+
+
+def test_stats_have_percentiles_over_thousands_of_batches():
+    loader = sn.DataLoader(range(5001), 2, collate_fn=list)
+    list(loader)
+    assert [(stage.items, stage._times.total()) for stage in loader.stats()] == [
+        (5001, 5001),
+        (2501, 2501),
+    ]
+    list(loader := sn.DataLoader(samples.Sleeping(40, 1, 0.2), 2))
+    dataset = loader.stats()["dataset"]
+    assert dataset.p50 < 0.05 < dataset.p99 <= dataset.seconds / 2 * 1.03
+
+
+@pytest.mark.parametrize("method", ["process", "thread"])
+@pytest.mark.parametrize("timeout", [0, 30])
+def test_a_stall_is_logged_once_with_its_indices(method, timeout, monkeypatch, caplog):
+    monkeypatch.setattr(schedule, "_STALL_SECONDS", 0.1)
+    options = {"num_workers": 1, "worker_method": method, "timeout": timeout}
+    assert flat(sn.DataLoader(samples.Sleeping(6, 5, 0.7), 2, **options)) == list(range(6))
+    assert caplog.text.count("for DataLoader worker 0. It was reading indices 4, 5.") == 1
+
+
+def test_a_timeout_still_ends_a_wait_that_was_logged_as_a_stall(monkeypatch, caplog):
+    monkeypatch.setattr(schedule, "_STALL_SECONDS", 0.05)
+    loader = sn.DataLoader(samples.Sleeping(2, 0, 30), num_workers=1, timeout=0.2)
+    with pytest.raises(RuntimeError, match=r"timed out after 0\.2 seconds, waiting for worker 0"):
+        list(loader)
+    assert "next() has waited" in caplog.text

@@ -485,3 +485,24 @@ def test_set_epoch_reaches_the_dataset_in_persistent_workers():
     expected = [torch.tensor([n, n + 1]) + 100 * epoch for epoch in range(EPOCHS) for n in (0, 2)]
     seen = check_everywhere(make, lambda states: states[4:5])
     assert [batch for _, batch in seen] == list(map(canonical, expected))
+
+
+@pytest.mark.parametrize("fails_from", [0, 4, 8, 99])
+def test_a_stream_resumes_whenever_its_state_dict_begins_to_fail(fails_from):
+    class Counting(torch.utils.data.IterableDataset):
+        taken = 0
+
+        def __iter__(self):
+            while self.taken < 20:
+                self.taken += 1
+                yield self.taken
+
+        def state_dict(self):
+            assert self.taken < fails_from
+            return self.taken
+
+        def load_state_dict(self, taken):
+            self.taken = taken
+
+    seen, resumed = resumed_after(lambda: sn.DataLoader(Counting(), 2), batches=6)
+    assert flat([*seen, *resumed]) == list(range(1, 21))

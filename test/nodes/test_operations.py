@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import Counter, namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import plain
@@ -259,6 +260,8 @@ def test_unordered_loses_and_repeats_nothing(source, tail):
         (lambda: indexed([]).repeat(), ValueError, "empty"),
         (lambda: list(stream([]).repeat()), ValueError, "empty"),
         (lambda: indexed(ITEMS).split([0.5, 0.4]), ValueError, "add up to 1"),
+        (lambda: indexed(ITEMS).split(0.8), TypeError, "each part's share"),
+        (lambda: sn.concat([indexed(ITEMS)]), TypeError, "unpack it"),
         (lambda: list(indexed(ITEMS).filter(lambda x: double_later(x))), TypeError, "async def"),
         (lambda: list(indexed(ITEMS).map(lambda x: double_later(x))), TypeError, "async def"),
         (lambda: sn.source(3), TypeError, "source takes"),
@@ -270,3 +273,8 @@ def test_unordered_loses_and_repeats_nothing(source, tail):
 def test_mistakes_are_explained(build, error, text):
     with pytest.raises(error, match=text):
         build()
+
+
+def test_an_aggregators_methods_may_be_attributes():
+    aggregator = SimpleNamespace(accumulate=str, flush=lambda: "end")
+    assert list(indexed([1]).aggregate(aggregator)) == ["1", "end"]

@@ -131,6 +131,16 @@ def test_check_node_catches_a_node_that_forgets_its_state():
         check(indexed(range(1, 9)).apply(Forgetful))
 
 
+@pytest.mark.parametrize("lost_at", range(1, 8))
+def test_check_node_catches_a_state_that_is_wrong_at_one_place(lost_at):
+    class Forgetful(RunningSum):
+        def get_state(self):
+            return {"total": 0 if self.total == lost_at else self.total}
+
+    with pytest.raises(AssertionError, match="resumed after"):
+        check(indexed([1] * 8).apply(Forgetful))
+
+
 def test_check_node_catches_a_reused_item_and_a_wrong_len():
     shared = []
     with pytest.raises(AssertionError, match="changed after"):
