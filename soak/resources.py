@@ -1,6 +1,7 @@
 """What a trainer and its workers hold, and whether that stays flat."""
 
 import os
+import socket
 import threading
 import time
 from contextlib import suppress
@@ -49,15 +50,25 @@ def measure() -> Reading:
     return dict(zip(BOUNDS, values, strict=True))
 
 
+def _is_tcp(descriptor: int) -> bool:
+    with socket.socket(fileno=os.dup(descriptor)) as copy:
+        return copy.family == socket.AF_INET
+
+
 def holdings() -> set[str]:
-    """Name this process's Python threads, children, open files and shared mappings."""
+    """Name this process's Python threads, children, descriptors and shared mappings.
+
+    Connections are left out, since idle ones are kept for the next graph. `BOUNDS` covers them.
+    """
     me = psutil.Process()
     held = {f"thread {thread.name}" for thread in threading.enumerate()}
     held.update(f"process {child.pid}" for child in me.children(recursive=True))
     held.update(f"mapping of {path}" for path in _shared_mappings(me))
     for link in Path("/proc/self/fd").iterdir():
         with suppress(OSError):
-            held.add(f"descriptor {link.name} of {link.readlink()}")
+            target = os.readlink(link)
+            if not (target.startswith("socket:") and _is_tcp(int(link.name))):
+                held.add(f"descriptor {link.name} of {target}")
     return held
 
 

@@ -169,7 +169,7 @@ def written(case: Case, root: str, count: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m soak.scale", description=__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES, choices=CASES)
-    parser.add_argument("--times", type=int, default=10, help="the larger size (default: 10)")
+    parser.add_argument("--sizes", nargs="+", type=float, default=[1, 10], help="default: 1 10")
     options = parser.parse_args()
     print("| Data | Items | First batch | CPU an item | Peak memory | State | Resume |")
     print("|---|--:|--:|--:|--:|--:|--:|")
@@ -177,7 +177,7 @@ def main() -> None:
         for name in options.cases:
             case = CASES[name]
             small = written(case, root, case.count // 20)
-            for count in case.count, options.times * case.count:
+            for count in (round(size * case.count) for size in options.sizes):
                 folders = small, written(case, root, count)
                 first, cpu, peak, state = in_new_process(first_half, name, *folders, count)
                 again = in_new_process(resume, name, *folders, state)

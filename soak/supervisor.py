@@ -9,7 +9,8 @@ from typing import Any
 
 from soak import data, resources, server
 from soak.child import Child, Tell, adopt_orphans
-from soak.jobs import JOBS, Setup
+from soak.graphs import Setup
+from soak.jobs import JOBS
 from soak.ledger import Ledger
 from soak.report import Report
 from soak.trainer import KilledTrainer, Plan, SteadyTrainer, train

@@ -16,7 +16,8 @@ import psutil
 
 from soak import resources
 from soak.child import Tell
-from soak.jobs import JOBS, Setup
+from soak.graphs import Setup
+from soak.jobs import JOBS
 from soak.observe import checksum
 from soak.sabotage import Saboteur
 
