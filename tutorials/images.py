@@ -68,11 +68,11 @@ recipes = {
 twice = photos.repeat(2).batch(8)  # Each pass makes its own draws.
 batches = {name: next(twice.fields(image=steps)) for name, steps in recipes.items()}
 
-figure, rows = plt.subplots(len(batches), figsize=(7, 3.6), layout="tight")
-for axes, (name, batch) in zip(rows, batches.items(), strict=True):
-    axes.imshow(np.hstack(batch["image"].permute(0, 2, 3, 1).numpy()))
-    axes.set(xticks=[], yticks=[48], yticklabels=[name])
-figure.savefig("images.png")
+rows = [np.hstack(batch["image"].permute(0, 2, 3, 1).numpy()) for batch in batches.values()]
+figure, axes = plt.subplots(figsize=(7.4, 3.8))
+axes.imshow(np.vstack(rows))
+axes.set(xticks=[], yticks=48 + 96 * np.arange(len(rows)), yticklabels=list(batches))
+figure.savefig("images.png", bbox_inches="tight")
 print("a mixed label:", batches["MixUp"]["label"][1])
 
 # %% [markdown]

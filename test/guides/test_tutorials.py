@@ -78,7 +78,7 @@ def test_text_packing(tutorial):
 
 
 def test_custom_node(tutorial):
-    assert "Forgetful fails: as built, resumed after" in tutorial.printed
+    assert re.search("Forgetful fails: .*resumed after", tutorial.printed)
     tutorial.clips.set_epoch(0)
     starts = [0, *accumulate(clip["seconds"] + 1 for clip in tutorial.clips)][:-1]
     assert tutorial.starts["Timeline"] == starts != tutorial.starts["Forgetful"]
