@@ -12,8 +12,12 @@ R = TypeVar("R")
 _RAISED, _ADDED = "Raised in stage ", "That stage was added at "
 
 
-def locate(error: Exception, stage: str, position: Any, item: str) -> Exception:
-    return noted(error, f"{_RAISED}{stage!r}, at position {first_position(position)}, on {item}.")
+def place_note(stage: str, position: Any, item: str) -> str:
+    return f"{_RAISED}{stage!r}, at position {first_position(position)}, on {item}."
+
+
+def locate(error: BaseException, stage: str, position: Any, item: str) -> None:
+    error.add_note(place_note(stage, position, item))
 
 
 def say_where_added(error: BaseException, *stages: StageStats) -> None:
@@ -31,4 +35,4 @@ def call_user(stage: str, position: Any, function: Callable[[Any], R], item: Any
     try:
         return function(item)
     except Exception as error:
-        raise locate(error, stage, position, describe(item))  # noqa: B904
+        raise noted(error, place_note(stage, position, describe(item)))  # noqa: B904

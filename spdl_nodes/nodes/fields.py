@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.chunk import Chunk, Cursor, joined
 from spdl_nodes.engine.epoch import Epoch
-from spdl_nodes.engine.errors import describe, whole_number
+from spdl_nodes.engine.errors import describe, noted, whole_number
 from spdl_nodes.engine.failures import Tally
 from spdl_nodes.engine.indices import Indices
-from spdl_nodes.engine.notes import locate
+from spdl_nodes.engine.notes import place_note
 from spdl_nodes.engine.options import Options, Settings
 from spdl_nodes.engine.readers import ReadEach
 from spdl_nodes.engine.run import Run
@@ -208,7 +208,8 @@ class Fields(Staged[dict[str, Any]]):
             with nullcontext() if index is None else torch.accelerator.device_index(index):
                 fields = self._collate(batch, memory, partial(self._seeds, epoch, batch.positions))
         except Exception as error:
-            raise locate(error, self._name, batch.positions, f"a batch of {len(batch.rows)}")  # noqa: B904
+            note = place_note(self._name, batch.positions, f"a batch of {len(batch.rows)}")
+            raise noted(error, note)  # noqa: B904
         return Chunk([fields], [batch.positions], cursors)
 
     def _attempt(self, source: Operation[Any], epoch: Epoch, indices: Indices) -> Result:

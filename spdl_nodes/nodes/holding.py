@@ -91,7 +91,8 @@ class OpenGroups(Generic[G]):
         self.read = self.held = 0
         self._kind = kind
         self._latest: Mark = lambda: cursor
-        self._replayed, self._starts = (saved["read"], set(saved["starts"])) if saved else (0, ())
+        self._replayed: int = saved["read"] if saved else 0
+        self._starts: set[int] = set(saved["starts"] if saved else ())
 
     def restore(self, keyed: Iterator[tuple[Hashable, Entry]]) -> None:
         """Read up to where the state was saved."""
