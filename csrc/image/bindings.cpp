@@ -1,8 +1,7 @@
 // The module spdl_nodes.io._native_image. Its stub describes the functions.
-#include "parse.h"  // First, as Python.h must be.
+#include "bindings.h"  // First, as Python.h must be.
 
 #include <cstring>
-#include <exception>
 #include <span>
 #include <system_error>
 
@@ -20,24 +19,6 @@ struct Sample {
   Output output = {};
   std::exception_ptr failure = nullptr;
 };
-
-std::exception_ptr failure_of(auto work) {
-  try {
-    work();
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
-  }
-}
-
-std::exception_ptr failure_without_gil(auto work) {
-  // No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
-  // happen in a destructor.
-  PyThreadState* state = PyEval_SaveThread();
-  const std::exception_ptr failure = failure_of(work);
-  PyEval_RestoreThread(state);
-  return failure;
-}
 
 void process_without_gil(const Pipeline& pipeline, std::vector<Sample>& samples) {
   failure_without_gil([&] {
@@ -59,13 +40,6 @@ PyObject* describe_failure(const std::exception_ptr& failure) {
   } catch (const std::exception& error) {
     return PyUnicode_FromString(error.what());
   }
-}
-
-void require_batch(const Py_buffer& out, Py_ssize_t count, const Pipeline& pipeline) {
-  require(out.ndim == 4 && out.shape[0] >= count && out.shape[1] <= kMaxSide &&
-              out.shape[2] <= kMaxSide && out.shape[3] == pipeline.result_channels &&
-              size_t(out.shape[3] * out.itemsize) == pipeline.pixel_bytes(),
-          "out does not fit the pipeline");
 }
 
 PyObject* decode_into(PyObject* arguments) {
@@ -102,44 +76,6 @@ PyObject* decode_into(PyObject* arguments) {
     checked(PyDict_SetItem(failures.get(), key.get(), value.get()) == 0);
   }
   return failures.release();
-}
-
-PyObject* decode_runs(PyObject* arguments) {
-  PyObject *settings, *option_pairs, *runs, *rows, *out_array;
-  unsigned long long seed, library;
-  const char *codec, *extradata;
-  Py_ssize_t extradata_size;
-  Clip clip;
-  checked(PyArg_ParseTuple(arguments, "O!K(Ksy#O!)i(ii)O!O!O", &PyTuple_Type, &settings, &seed,
-                           &library, &codec, &extradata, &extradata_size, &PyTuple_Type,
-                           &option_pairs, &clip.orientation, &clip.shown.height, &clip.shown.width,
-                           &PyTuple_Type, &runs, &PyDict_Type, &rows, &out_array));
-  Buffers buffers;
-  const Pipeline pipeline = parse_pipeline(settings, buffers);
-  const Options options = parse_options(option_pairs);
-  const Py_buffer& out = buffers.borrow(out_array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
-  require_batch(out, 0, pipeline);
-  clip.runs = parse_runs(runs, buffers);
-  clip.target_size = {int(out.shape[2]), int(out.shape[1])};
-  PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(rows, &at, &key, &value);) {
-    long long pts, row;
-    checked(PyArg_Parse(key, "L", &pts) && PyArg_Parse(value, "L", &row));
-    require(row >= 0 && row < out.shape[0], "out has no such row");
-    clip.targets[pts] = static_cast<char*>(out.buf) + row * (out.len / out.shape[0]);
-  }
-  const std::exception_ptr failure = failure_without_gil([&] {
-    const Bytes header = {reinterpret_cast<const uint8_t*>(extradata), size_t(extradata_size)};
-    LibavDecoder decoder(reinterpret_cast<void*>(library), codec, header, options);
-    decode_clip(decoder, std::move(clip), pipeline, seed);
-  });
-  return PyBool_FromLong(!failure);
-}
-
-PyObject* libav_version(PyObject* arguments) {
-  unsigned long long library;
-  checked(PyArg_ParseTuple(arguments, "K", &library));
-  return PyLong_FromUnsignedLong(known_libav_version(reinterpret_cast<void*>(library)));
 }
 
 PyObject* hand_over(Output& output) {
@@ -314,20 +250,6 @@ PyObject* render_steps(PyObject* arguments) {
   thread_scratch().recycle();
   if (failure && !jpeg) std::rethrow_exception(failure);
   return PyBool_FromLong(!failure);
-}
-
-template <PyObject* (*kFunction)(PyObject*)>
-PyObject* entry_point(PyObject*, PyObject* arguments) {
-  try {
-    return kFunction(arguments);
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_ValueError, error.what());
-    return nullptr;
-  }
 }
 
 int add_constants(PyObject* module) {

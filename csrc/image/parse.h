@@ -5,7 +5,7 @@
 
 #include <deque>
 
-#include "clip.h"
+#include "pipeline.h"
 
 namespace spdl_nodes::image {
 
@@ -31,15 +31,19 @@ class Buffers {
   std::deque<Py_buffer> buffers_;
 };
 
+inline int checked_channels(int channels) {
+  require(channels == 1 || channels == 3 || channels == 4, "channels must be 1, 3 or 4");
+  return channels;
+}
+
 // The fields of ImagePipeline in io/_image_pipeline.py.
 Pipeline parse_pipeline(PyObject* tuple, Buffers& buffers);
 // None, or 256 items for each channel.
 Table parse_table(PyObject* array, int channels, Buffers& buffers);
 Input parse_input(PyObject* object, Buffers& buffers);
-// Pairs of strings.
-Options parse_options(PyObject* tuple);
-// Lists of packets, each a tuple that starts with its timestamp, its keyframe flag and its bytes.
-std::vector<std::vector<CodedFrame>> parse_runs(PyObject* tuple, Buffers& buffers);
+
+// In parse_operations.cpp.
+Operation parse_operation(PyObject* tuple, const std::vector<Paint>& paints);
 // A step whose draws Python has made.
 void extend_by_step(Plan& plan, PyObject* tuple);
 

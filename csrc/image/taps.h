@@ -8,7 +8,7 @@ namespace spdl_nodes::image {
 // In the order of INTERPOLATIONS in vision/_arguments.py.
 enum class Interpolation { kNearest, kBilinear, kBicubic, kLanczos, kBox, kHamming };
 
-// Whose bytes a resize gives. In the order of Arithmetic in vision/_stock_plan.py.
+// Whose bytes a resize gives. In the order of Arithmetic in vision/_stock/plan.py.
 enum class Arithmetic {
   kPillow,       // From release 13 on.
   kOlderPillow,  // The width always goes first.

@@ -139,17 +139,7 @@ PyObject* read_ranges(PyObject* argument) {
   return results.release();
 }
 
-PyObject* entry_point(PyObject*, PyObject* argument) {
-  try {
-    return read_ranges(argument);
-  } catch (const PythonError&) {
-    return nullptr;
-  } catch (const std::bad_alloc&) {
-    return PyErr_NoMemory();
-  }
-}
-
-PyMethodDef methods[] = {{"read_ranges", entry_point, METH_O, nullptr}, {}};
+PyMethodDef methods[] = {{"read_ranges", entry_point<read_ranges>, METH_O, nullptr}, {}};
 
 }  // namespace
 }  // namespace spdl_nodes::ranges
