@@ -17,6 +17,7 @@ ROUTES = ("wheel", "sdist", "git")
 GENERATED = re.compile(r"PKG-INFO|setup\.cfg|spdl_nodes\.egg-info/.*")
 IMPORT_LIMIT_MS = 50
 
+DOCTOR = "from spdl_nodes.cli import main; main(['doctor'])"
 FIRST_STEPS = """
 import sys, time, torch
 loaded = set(sys.modules)
@@ -33,12 +34,14 @@ print("Imported:", *{name.partition(".")[0] for name in set(sys.modules) - loade
 """
 #: Pillow and torchcodec each load a libjpeg of their own first.
 DECODE_BESIDE_OTHERS = """
-import io, numpy, PIL.Image, torch, torchcodec.decoders, spdl_nodes.io
+import contextlib, io, numpy, PIL.Image, torch, spdl_nodes.io
 PIL.Image.effect_mandelbrot((64, 48), (-2, -1, 1, 1), 50).convert("RGB").save(
     file := io.BytesIO(), "JPEG"
 )
 expected = numpy.asarray(PIL.Image.open(file))
-torchcodec.decoders.decode_jpeg(torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8))
+with contextlib.suppress(OSError):  # doctor has judged that.
+    from torchcodec.decoders import decode_jpeg
+    decode_jpeg(torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8))
 assert (spdl_nodes.io.decode_image(file.getvalue()).permute(1, 2, 0).numpy() == expected).all()
 """
 
@@ -96,7 +99,7 @@ def install(route: str, lender: str, folder: Path) -> Path:
     }[route]
     pip = [python, "-m", "pip", "install", "--quiet", "--no-warn-conflicts"]
     run(*pip, "--ignore-installed", "--no-deps", *source, cwd=folder)
-    run(*pip, "spdl-nodes", "pillow", cwd=folder)  # Now the dependencies that are not lent.
+    run(*pip, "spdl-nodes", cwd=folder)  # Now the dependencies that are not lent.
     return python
 
 
@@ -109,7 +112,14 @@ def check_installed(is_wheel: bool, folder: Path) -> None:
     def python(*arguments: str, **variables: str) -> str:
         return run(sys.executable, "-I", *arguments, cwd=folder, quiet=True, **variables)
 
-    print(doctor := python("-m", "spdl_nodes", "doctor"), flush=True)
+    print(doctor := python("-c", DOCTOR), flush=True)
+    broken = re.findall(r"^broken (\S+)", doctor, re.M)
+    # PyPI has no CPU build of torchcodec. The demo then needs Pillow to draw its images.
+    if broken == ["torchcodec"] and "beside a CPU-only torch" in doctor:
+        print("LEFT OUT: torchcodec, which does not suit this torch.", flush=True)
+        python("-m", "pip", "install", "--quiet", "pillow")
+    else:
+        require(not broken, f"doctor finds these broken: {broken}")
     require(re.search(r"^ok +JPEG +libjpeg-turbo", doctor, re.M), "JPEGs are not decoded natively")
     require(re.search(r"^off +FFmpeg", doctor, re.M), "FFmpeg could not be hidden")
 
@@ -118,14 +128,15 @@ def check_installed(is_wheel: bool, folder: Path) -> None:
     print(f"After `import torch`:\n{steps}Those imported {', '.join(packages)}.", flush=True)
     require(float(steps.split()[0]) < IMPORT_LIMIT_MS, f"the import took over {IMPORT_LIMIT_MS} ms")
 
+    run(Path(sys.executable).with_name("spdl-nodes"), "demo", cwd=folder)
+
+    python("-m", "pip", "install", "--quiet", "pillow")  # Only now: the demo must not need it.
     python("-c", DECODE_BESIDE_OTHERS, LD_DEBUG="bindings", LD_DEBUG_OUTPUT=str(folder / "bound"))
     log = "".join(path.read_text() for path in folder.glob("bound.*"))
     used = set(re.findall(r"_native_image\S+ \[\d+\] to (\S+) .* symbol `jpeg_", log))
     print("Beside Pillow and torchcodec, our JPEG calls go to", *used, flush=True)
     require(len(used) == 1, "our JPEG calls do not go to one library")
     require(not is_wheel or "/spdl_nodes.libs/" in used.pop(), "that is not the wheel's libjpeg")
-
-    run(Path(sys.executable).with_name("spdl-nodes"), "demo", cwd=folder)
 
 
 def check(routes: list[str], lenders: list[str]) -> None:

@@ -52,6 +52,18 @@ def _package(name: str) -> Finding:
     return Finding("ok", version(name))
 
 
+def _torchcodec() -> Finding:
+    from spdl_nodes.io._extras import require_torchcodec
+
+    try:
+        require_torchcodec()
+    except Exception as error:
+        if isinstance(error.__cause__, OSError) and isinstance(error, ImportError):
+            problem, _, fix = str(error).partition("; ")
+            return Finding("broken", problem, fix)
+    return _package("torchcodec")
+
+
 def _native_images() -> Finding:
     try:
         from spdl_nodes.io._image import native_info
@@ -88,8 +100,10 @@ def _jpeg() -> Finding:
 
 
 def _ffmpeg() -> Finding:
-    import torchcodec
-
+    try:
+        import torchcodec
+    except OSError:
+        return Finding("off", "it is reached through torchcodec, which does not load")
     if major := torchcodec.ffmpeg_major_version:
         return Finding("ok", f"version {major}")
     return Finding(
@@ -160,6 +174,7 @@ def run_doctor() -> int:
     """Print one line a part. Return 1 if a part that the package needs is broken."""
     checks: dict[str, Callable[[], Finding]] = {
         **{name: partial(_package, name) for name in REQUIRED_PACKAGES},
+        "torchcodec": _torchcodec,
         "native code": _native_images,
         "parsers": _parsers,
         "JPEG": _jpeg,

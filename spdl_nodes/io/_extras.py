@@ -25,3 +25,17 @@ def require(module: str, extra: str, needed_by: str | None = None) -> ModuleType
         raise ModuleNotFoundError(
             f"{needed_by} needs {package}: pip install 'spdl_nodes[{extra}]'", name=package
         ) from None
+
+
+def require_torchcodec() -> Any:
+    """Return torchcodec. pip cannot tell that its default build needs a CUDA build of torch."""
+    try:
+        return import_module("torchcodec")
+    except OSError as error:
+        if import_module("torch").version.cuda is not None:
+            raise
+        raise ImportError(
+            "this torchcodec does not load beside a CPU-only torch; install its CPU build: "
+            "pip install --force-reinstall --no-deps torchcodec "
+            "--index-url https://download.pytorch.org/whl/cpu"
+        ) from error

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import _image_formats as formats
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._errors import FormatError
-from spdl_nodes.io._extras import require_pillow
+from spdl_nodes.io._extras import require_pillow, require_torchcodec
 from spdl_nodes.io._image_inputs import array_pixels, check_size, pil_pixels
 
 _PILLOW_FORMATS = ("BMP", "PPM", "TIFF")
@@ -72,6 +72,7 @@ def _warn_if_built_without_libjpeg() -> None:
 def _decode_with_torchcodec(
     data: bytearray, name: str, alpha: bool, max_pixels: int
 ) -> NDArray[Any]:
+    require_torchcodec()
     import torch
     from torchcodec.decoders import decode_image, get_image_metadata
 

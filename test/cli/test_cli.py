@@ -134,3 +134,21 @@ def test_doctor_works_without_torch_and_the_native_module(tmp_path):
     assert re.search(r"broken +native code .*\n +Fix: to build", process.stdout)
     assert re.search(r"ok +numpy", process.stdout)
     assert "spdl-nodes doctor" in run_cli(tmp_path, "demo", hidden=hidden).stderr
+
+
+def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypatch):
+    def import_module(name):
+        if name == "torchcodec":
+            raise OSError("Could not load this library")
+        return sys.modules.get(name) or __import__(name)
+
+    write_photos(photos, 2)
+    write_photos(photos.parent / "other", 1, ".png")
+    monkeypatch.setattr("spdl_nodes.io._extras.import_module", import_module)
+    monkeypatch.setattr("torch.version.cuda", None)
+    assert main(["demo", str(photos)]) == 0
+    assert "No comparison with torch's DataLoader" in capsys.readouterr().out
+    assert main(["doctor"]) == 1
+    assert re.search(r"broken +torchcodec .*CPU-only.*\n +Fix: .*/whl/cpu", capsys.readouterr().out)
+    with pytest.raises(ImportError, match="install its CPU build"):
+        sn.io.decode_image(photos.parent / "other" / "0.png")

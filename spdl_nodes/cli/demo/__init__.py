@@ -6,11 +6,11 @@ from itertools import chain, islice, starmap, zip_longest
 from pathlib import Path
 
 import torch
-from torchcodec.encoders import PngEncoder
 
 from spdl_nodes.cli.demo.graph import WORKERS, build_graph
 from spdl_nodes.cli.demo.patterns import write_patterns
 from spdl_nodes.cli.demo.samples import Sample, choose_samples
+from spdl_nodes.cli.demo.saving import save
 from spdl_nodes.cli.demo.speed import compare_speed
 from spdl_nodes.cli.demo.training import train
 from spdl_nodes.cli.errors import CommandError
@@ -23,11 +23,10 @@ def save_picture(samples: list[Sample]) -> None:
     with build_graph(samples) as graph:
         images = next(iter(graph))["image"]
     rows = [torch.cat(list(row), dim=2) for row in images.split(PICTURE_COLUMNS)]
-    png = PngEncoder(torch.cat(rows, dim=1)).to_tensor().numpy().tobytes()
     print(f"A batch is {images.dtype} {tuple(images.shape)}: random crops and flips.")
     path = Path(PICTURE_NAME).absolute()
     try:
-        path.write_bytes(png)
+        save(torch.cat(rows, dim=1), path)
     except OSError as error:
         print(f"Could not save it as {path}: {error.strerror}. Run from a writable folder.")
     else:

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 
 import torch
-from torchcodec.encoders import JpegEncoder
+
+from spdl_nodes.cli.demo.saving import save
 
 HEIGHT, WIDTH = 375, 500
 IMAGES_PER_CLASS = 32
@@ -33,4 +34,4 @@ def write_patterns(root: Path) -> None:
             dark, light = 0.45 * torch.rand(2, 3, 1, 1, generator=generator)
             image = torch.lerp(dark, 1 - light, (12 * pattern(x, y)).sigmoid()) + grain
             pixels = (image.clamp(0, 1) * 255).to(torch.uint8)
-            JpegEncoder(pixels).to_file(root / name / f"{index}.jpg", quality=92)
+            save(pixels, root / name / f"{index}.jpg")

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, Dataset
-from torchcodec.decoders import decode_image
 
 from spdl_nodes.cli.demo.graph import BATCH, SIZE, WORKERS, build_graph
 from spdl_nodes.cli.demo.samples import Sample
+from spdl_nodes.io._extras import require_torchcodec
 
 TIMED_SECONDS = 2
 #: One long epoch, so that neither loader pays for the short epochs of a small folder.
@@ -22,6 +22,7 @@ class TorchvisionDataset(Dataset[tuple[torch.Tensor, int]]):
         from torchvision.transforms import v2
 
         self.samples = samples
+        self.decode = require_torchcodec().decoders.decode_image
         self.transform = v2.Compose([v2.RandomResizedCrop(SIZE), v2.RandomHorizontalFlip()])
 
     def __len__(self) -> int:
@@ -29,7 +30,7 @@ class TorchvisionDataset(Dataset[tuple[torch.Tensor, int]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         sample = self.samples[index % len(self.samples)]
-        image = decode_image(sample["image"].path)
+        image = self.decode(sample["image"].path)
         # An animation comes as a stack of frames.
         return self.transform(image[0] if image.ndim == 4 else image), sample["label"]
 
@@ -54,6 +55,11 @@ def compare_speed(samples: list[Sample]) -> None:
     with build_graph(samples * (EPOCH_IMAGES // len(samples))) as graph:
         ours = images_per_second(graph)
     print(f"spdl_nodes        {ours:7,.0f} images/s", flush=True)
+    try:
+        require_torchcodec()
+    except ImportError as error:
+        print(f"No comparison with torch's DataLoader: {error}")
+        return
     try:
         dataset = TorchvisionDataset(samples)
     except (ImportError, RuntimeError) as error:  # The latter: it was built for another torch.
