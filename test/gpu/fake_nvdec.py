@@ -3,12 +3,13 @@
 It parses only start codes, and forgets the parameter sets at the end of a stream. Its frames are
 written late, on the decoder's stream, into buffers that the next call reuses. It scales every
 picture to the size of its first, and hands out timestamps in sorted order, so that one lost
-picture shifts them all.
+picture shifts them all. Asked for frames by index, it drops the repeated indices.
 """
 
 import ctypes
 import enum
 import heapq
+import io
 import threading
 from dataclasses import dataclass
 
@@ -79,11 +80,14 @@ class PyNvDecoder:
                 pictures = []
         else:
             pictures, self._context = self._context.decode(None), None
+        return self.hand_out([(picture, heapq.heappop(self._times)) for picture in pictures])
+
+    def hand_out(self, timed_pictures):
         for buffer in self._buffers:
             self._stream.enqueue(lambda buffer=buffer: buffer.fill(GARBAGE))
-        return [self._output(slot, picture) for slot, picture in enumerate(pictures)]
+        return [self._output(slot, *each) for slot, each in enumerate(timed_pictures)]
 
-    def _output(self, slot, picture):
+    def _output(self, slot, picture, pts):
         if self._size is None:
             self._size = picture.width, picture.height
             self._format = PixelFormat.P016 if "10" in picture.format.name else PixelFormat.NV12
@@ -92,9 +96,20 @@ class PyNvDecoder:
             self._buffers.append(np.full_like(pixels, GARBAGE))
         buffer, freed = self._buffers[slot], self._freed
         self._stream.enqueue(lambda: freed.is_set() or np.copyto(buffer, pixels))
-        return DecodedFrame(
-            buffer.ctypes.data, buffer.size, self._format, heapq.heappop(self._times)
-        )
+        return DecodedFrame(buffer.ctypes.data, buffer.size, self._format, pts)
+
+
+class SimpleDecoder:
+    """Takes a file's bytes. The package keeps away from it, for the dropped indices."""
+
+    def __init__(self, data, stream):
+        with av.open(io.BytesIO(data)) as container:
+            self._pictures = list(container.decode(video=0))
+        self._decoder = PyNvDecoder(None, stream)
+
+    def get_batch_frames_by_index(self, indices):
+        kept = [index for index in dict.fromkeys(indices) if 0 <= index < len(self._pictures)]
+        return self._decoder.hand_out([(self._pictures[at], self._pictures[at].pts) for at in kept])
 
 
 def _packed(picture, width, height, pixel_format):
@@ -120,6 +135,9 @@ class FakeNvdec:
             **{"width_min": 48, "height_min": 16, "width_max": 4096, "height_max": 4096},
             "mb_num_max": 65536,
         }
+
+    def SimpleDecoder(self, enc_file_path, gpu_id=0, cuda_context=0, cuda_stream=0):
+        return SimpleDecoder(enc_file_path, self._gpu.streams[cuda_stream])
 
     def CreateDecoder(
         self, gpuid=0, codec=Codec.H264, cudacontext=0, cudastream=0, usedevicememory=False

@@ -1,7 +1,10 @@
 """`load_video`, `stream_video` and clips give on a GPU what they give on the CPU."""
 
+import sys
+
 import pytest
 import torch
+from torchcodec.decoders import VideoDecoder
 
 import spdl_nodes as sn
 from spdl_nodes import media
@@ -54,6 +57,18 @@ def test_load_video(gpu, made, name):
         assert gpu.holds(result.data) and torch.equal(result.pts, expected.pts)
         assert_near(result.data, expected.data)
     assert name in BY_THE_CPU or len(made) == 1
+
+
+def test_repeated_and_unsorted_indices_which_the_library_would_drop(gpu, made):
+    data, stream = video(), gpu.side_stream()
+    simple = sys.modules["PyNvVideoCodec"].SimpleDecoder(data, cuda_stream=stream.cuda_stream)
+    given = [frame.getPTS() for frame in simple.get_batch_frames_by_index(INDICES)]
+    stream.synchronize()
+    result = media.load_video(data, INDICES, device="cuda")
+    assert len(made) == 1 and gpu.holds(result.data)
+    assert_near(result.data, VideoDecoder(data).get_frames_at(INDICES).data)
+    assert len(given) == len(set(INDICES)) < len(result)
+    assert list(dict.fromkeys(result.pts.tolist())) == given
 
 
 @pytest.mark.parametrize("options", [{}, {"start": 0.4, "fps": 60}], ids=["all", "window"])
