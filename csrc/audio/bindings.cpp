@@ -8,6 +8,7 @@
 
 #include "convert.h"
 #include "flac.h"
+#include "mp3.h"
 
 namespace spdl_nodes::audio {
 namespace {
@@ -108,6 +109,22 @@ PyObject* decode_flac(PyObject* arguments) {
   return Py_BuildValue("Ln", static_cast<long long>(progress.written), Py_ssize_t(progress.offset));
 }
 
+PyObject* decode_mp3(PyObject* arguments) {
+  PyObject *given, *target;
+  unsigned long long library;
+  checked(PyArg_ParseTuple(arguments, "KOO", &library, &given, &target));
+  Buffer in(given, PyBUF_SIMPLE), out(target, kDense | PyBUF_WRITABLE);
+  require(out.is_matrix_of("f") && out.shape[0] <= 2, "out must be float32, of 1 or 2 channels");
+  const Bytes frames(static_cast<const uint8_t*>(in.buf), size_t(in.len));
+  bool is_done = false;
+  const auto work = [&] {
+    is_done = mp3::decode(reinterpret_cast<void*>(library), frames, int(out.shape[0]), out.shape[1],
+                          static_cast<float*>(out.buf));
+  };
+  without_gil(work, in, out);
+  return PyBool_FromLong(is_done);
+}
+
 PyObject* release_pages(PyObject* mapping) {
   const Buffer pages(mapping, PyBUF_SIMPLE);
   require(pages.readonly && uintptr_t(pages.buf) % sysconf(_SC_PAGESIZE) == 0,
@@ -119,6 +136,7 @@ PyObject* release_pages(PyObject* mapping) {
 PyMethodDef methods[] = {
     {"convert", entry_point<convert_samples>, METH_VARARGS, nullptr},
     {"decode_flac", entry_point<decode_flac>, METH_VARARGS, nullptr},
+    {"decode_mp3", entry_point<decode_mp3>, METH_VARARGS, nullptr},
     {"release_pages", entry_point<release_pages>, METH_O, nullptr},
     {},
 };

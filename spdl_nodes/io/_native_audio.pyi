@@ -25,5 +25,11 @@ def decode_flac(
 ) -> tuple[int, int]:
     """Fill `out` from sample `first` on. Return how many are sound, and the offset reached."""
 
+def decode_mp3(library: int, frames: bytes | memoryview, out: NDArray[np.float32], /) -> bool:
+    """Fill `out` from the frames after a Xing frame, by the libavcodec with this `dlopen` handle.
+
+    Return False unless they are sound, of one format, and exactly as long as `out`.
+    """
+
 def release_pages(mapping: memoryview, /) -> None:
     """Take a mapped file's pages out of this process. Any other memory would be zeroed."""

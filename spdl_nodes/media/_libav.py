@@ -18,19 +18,29 @@ def newest_library() -> int | None:
     return max(filter(_native_image.libav_version, libraries()), key=_major, default=None)
 
 
-def libraries() -> list[int]:
-    """Return torchcodec's, and then the one in PyAV's wheel. PyAV itself is not imported."""
+@cache
+def torchcodec_library() -> int | None:
+    """Return the handle of the one that torchcodec decodes with."""
     import torchcodec
 
-    paths = [getattr(torchcodec, "core_library_path", None)]
+    return _opened(getattr(torchcodec, "core_library_path", None))
+
+
+def libraries() -> list[int]:
+    """Return torchcodec's, and then the one in PyAV's wheel. PyAV itself is not imported."""
+    handles = [torchcodec_library()]
     with suppress(ImportError, ValueError):  # Something else stands in `sys.modules` for it.
         if (spec := find_spec("av")) and spec.origin:
-            paths += Path(spec.origin).parent.parent.glob("av.libs/libavcodec-*.so.*")
-    handles = []
-    for path in filter(None, paths):
-        with suppress(OSError):
-            handles.append(ctypes.CDLL(path)._handle)
-    return handles
+            handles += map(
+                _opened, Path(spec.origin).parent.parent.glob("av.libs/libavcodec-*.so.*")
+            )
+    return list(filter(None, handles))
+
+
+def _opened(path: str | Path | None) -> int | None:
+    with suppress(OSError):
+        return ctypes.CDLL(str(path))._handle if path else None
+    return None
 
 
 def _major(library: int) -> int:
