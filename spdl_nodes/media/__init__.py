@@ -19,6 +19,7 @@ from spdl_nodes.media._clips import CenterClip, RandomClip, UniformClip
 from spdl_nodes.media._demux import Demuxed, Packets, demux
 from spdl_nodes.media._encode import save_audio, save_image, save_video
 from spdl_nodes.media._filter import FilterGraph
+from spdl_nodes.media._input import Input
 from spdl_nodes.media._probe import AudioInfo, MediaInfo, VideoInfo, probe
 from spdl_nodes.media._remux import filter_packets, remux
 from spdl_nodes.media._video import RawVideo, Video, convert_video, decode_video, load_video
@@ -33,6 +34,7 @@ __all__ = [
     "DecodeAudio",
     "Demuxed",
     "FilterGraph",
+    "Input",
     "MediaInfo",
     "Packets",
     "PadAudio",

@@ -15,7 +15,8 @@ from spdl_nodes.media._audio_ffmpeg import decoded, start_of
 from spdl_nodes.media._audio_open import open_recording
 from spdl_nodes.media._audio_recording import InMemory, joined
 from spdl_nodes.media._audio_window import Converted
-from spdl_nodes.media._demux import Packets
+from spdl_nodes.media._demux import Demuxed, Packets, packets_of
+from spdl_nodes.media._demuxers import checked_stream
 from spdl_nodes.media._source import naming, open_source
 from spdl_nodes.media._times import Seconds, window
 from spdl_nodes.storage import StorageOptions
@@ -26,24 +27,28 @@ _MP3_TIME_BASE = Fraction(1, 14_112_000)
 
 @dataclass(frozen=True, eq=False)
 class Audio:
-    """Samples, and when they play."""
+    """Samples, and when they play. `Audio(data, sample_rate)` wraps samples of your own."""
 
     #: float32 `(channels, samples)`, with full scale at 1.
     data: torch.Tensor
+    #: In Hz.
     sample_rate: int
     #: The first sample's timestamp, in units of `time_base`.
     pts: int = 0
 
     @property
     def time_base(self) -> Fraction:
+        """One sample, in seconds."""
         return Fraction(1, self.sample_rate)
 
     @property
     def pts_seconds(self) -> float:
+        """When the first sample plays, on the file's clock."""
         return self.pts / self.sample_rate
 
     @property
     def duration_seconds(self) -> float:
+        """How long the samples play."""
         return self.data.shape[-1] / self.sample_rate
 
 
@@ -52,11 +57,13 @@ class RawAudio:
     """What the decoder gave, with a margin round the window for the resampler. It pickles."""
 
     _recording: InMemory = field(repr=False)
+    #: The window that was asked for, in seconds.
     start: Fraction | None
     stop: Fraction | None
 
     @property
     def sample_rate(self) -> int:
+        """The file's own."""
         return self._recording.rate
 
     @property
@@ -83,13 +90,14 @@ def load_audio(
         speech = load_audio("talk.mp3", start=60, stop=90, sample_rate=16_000, channels=1).data
 
     Args:
-        src: A path, URL, `sn.File`, buffer or binary file object.
+        src: A path, URL, `sn.File`, buffer, binary file object or `Input`.
         start, stop: Seconds on the file's clock, each rounded to the nearest sample.
         sample_rate, channels: The file's own by default. One channel is the mean of all.
         stream: The stream's index in the file. FFmpeg's choice by default.
         exact: False lets a window seek in AAC, AC-3, MP4 and Matroska too, instead of decoding
             from the start. It may then lie a millisecond off, and the codec's noise differs.
         allow_truncated: Return what there is of a file that is cut off, instead of raising.
+        options: The storage options, for a URL.
     """
     start, stop = window(start, stop)
     wanted = checked_format(sample_rate, channels)
@@ -142,19 +150,19 @@ def stream_audio(
     return chunks()
 
 
-def decode_audio(packets: Packets) -> RawAudio:
-    """Decode `demux(src).audio`. A window is as with `load_audio(exact=False)`."""
-    with naming(getattr(packets, "name", "")):
-        from torchcodec.decoders import AudioCodecParameters
+def decode_audio(packets: Packets | Demuxed) -> RawAudio:
+    """Decode the audio that `demux` has read, for `convert_audio`.
 
-        parameters = getattr(packets, "codec_parameters", None)
-        if not isinstance(parameters, AudioCodecParameters):
-            raise TypeError(f"decode_audio takes demux(src).audio, got {describe(packets)}")
-        frames = list(decoded(packets.name, parameters, packets.packets))
+    A window is as with `load_audio(exact=False)`.
+    """
+    packets = packets_of("audio", packets, "decode_audio")
+    parameters = packets.codec_parameters
+    with naming(packets.name):
+        frames = list(decoded(packets.name, parameters, packets._decoding, packets.packets))
     if not frames:
         raise FormatError(f"{packets.name} has no audio samples in these packets")
     rate, origin, offset = frames[0].sample_rate, Fraction(frames[0].pts_seconds), 0
-    begins, pts = packets.stream_start or Fraction(0), packets.packets[0].pts
+    begins, pts = packets._stream_start or Fraction(0), packets.packets[0].pts
     if packets.start is not None and pts is not None and pts * parameters.time_base > begins:
         origin, offset = begins, max(start_of(frames[:50], float(begins)), 0)
     if parameters.time_base == _MP3_TIME_BASE:
@@ -198,10 +206,6 @@ def as_samples(data: Any) -> Samples:
     if len(array) > max(array.shape[1], 64):
         raise ValueError(f"audio must be (channels, samples), got {array.shape}; transpose it")
     return array
-
-
-def checked_stream(stream: Any) -> int | None:
-    return None if stream is None else whole_number("stream", stream)
 
 
 def _window_of(converted: Converted, start: Fraction | None, stop: Fraction | None) -> Audio:

@@ -11,6 +11,8 @@ from spdl_nodes.media._audio_convert import Samples
 from spdl_nodes.media._audio_headers import Header, is_joined
 from spdl_nodes.media._audio_recording import Recording, joined
 from spdl_nodes.media._demuxers import MISTIMED_AFTER_SEEK, open_demuxer
+from spdl_nodes.media._forced import packet_decoder
+from spdl_nodes.media._input import NamedDecoder
 from spdl_nodes.media._source import Source
 
 #: A decoder that starts less than this many seconds in might as well start at 0.
@@ -40,10 +42,12 @@ def warm_up_seconds(codec: str, rate: int, channels: int) -> float:
     return _BRIEF_WARM_UP + 255 / room * 576 / rate
 
 
-def decoded(name: str, parameters: Any, packets: Iterable[Any]) -> Iterator[Any]:
+def decoded(
+    name: str, parameters: Any, decoding: NamedDecoder | None, packets: Iterable[Any]
+) -> Iterator[Any]:
     """Yield torchcodec's `RawAudioSamples`, all in one format."""
     first = None
-    for frame in _frames(parameters, packets):
+    for frame in _frames(parameters, decoding, packets):
         shape = frame.sample_rate, frame.num_channels
         if shape != (first := first or shape):
             raise FormatError(
@@ -54,10 +58,10 @@ def decoded(name: str, parameters: Any, packets: Iterable[Any]) -> Iterator[Any]
         yield frame
 
 
-def _frames(parameters: Any, packets: Iterable[Any]) -> Iterator[Any]:
-    from torchcodec.decoders import AudioPacketDecoder
-
-    decoder = AudioPacketDecoder(parameters)
+def _frames(
+    parameters: Any, decoding: NamedDecoder | None, packets: Iterable[Any]
+) -> Iterator[Any]:
+    decoder = packet_decoder(parameters, decoding)
     for packet in packets:
         try:
             yield from decoder.decode(packet)
@@ -91,7 +95,7 @@ class Streamed(Recording):
             own = demuxer.streams[0].metadata.duration_seconds_from_header
             #: By the header, which may be guessing.
             self.seconds: float = own or demuxer.metadata.duration_seconds_from_header or 0.0
-            frames = decoded(self.name, parameters, demuxer)
+            frames = self._decoded(demuxer)
             if (head := next(frames, None)) is None:
                 raise FormatError(f"{self.name} has an audio stream without any samples")
         self.rate, self.channels, self._start = head.sample_rate, len(head.data), head.pts_seconds
@@ -110,6 +114,9 @@ class Streamed(Recording):
 
     def _open(self) -> Any:
         return open_demuxer(self._source, "audio", self._stream)
+
+    def _decoded(self, packets: Iterable[Any]) -> Iterator[Any]:
+        return decoded(self.name, self._parameters, self._source.decoding, packets)
 
     def length(self) -> int:
         position, frames = self._from(max(int((self.seconds - PADDING) * self.rate), 0))
@@ -152,7 +159,7 @@ class Streamed(Recording):
             if self.seeks and (found := self._seek(first)):
                 return found
             unread, self._unread = self._unread, None
-            return self._first, unread or decoded(self.name, self._parameters, self._open())
+            return self._first, unread or self._decoded(self._open())
 
     def _seek(self, first: int) -> tuple[int, Iterator[Any]] | None:
         warm_up = warm_up_seconds(self._parameters.codec, self.rate, self.channels)
@@ -167,7 +174,7 @@ class Streamed(Recording):
             demuxer.seek(time)
             # Ogg lands at the start of a page, which holds a second.
             packets = dropwhile(lambda each: _ends_before(each, tick), demuxer)
-            for frame in (frames := decoded(self.name, self._parameters, packets)):
+            for frame in (frames := self._decoded(packets)):
                 early.append(frame)
                 if (count := count + frame.num_samples) >= _TIMED * self.rate:
                     break

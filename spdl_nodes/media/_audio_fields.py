@@ -12,11 +12,12 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
-from spdl_nodes.media._audio import as_samples, checked_stream
+from spdl_nodes.media._audio import as_samples
 from spdl_nodes.media._audio_convert import checked_format, checked_rate
 from spdl_nodes.media._audio_open import open_recording, open_to_crop
 from spdl_nodes.media._audio_recording import InMemory, Recording
 from spdl_nodes.media._audio_window import Converted, nearest_sample
+from spdl_nodes.media._demuxers import checked_stream
 from spdl_nodes.media._source import open_source
 from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
 
@@ -65,7 +66,7 @@ class _Crop(_AudioOperation):
     def __post_init__(self) -> None:
         _check_seconds(self.seconds)
 
-    def first_sample(self, spare: int, seed: int) -> int:
+    def _first_sample(self, spare: int, seed: int) -> int:
         return spare // 2
 
 
@@ -78,7 +79,7 @@ class RandomAudioCrop(_Crop):
 
     draws = True
 
-    def first_sample(self, spare: int, seed: int) -> int:
+    def _first_sample(self, spare: int, seed: int) -> int:
         return seed * (spare + 1) >> 64
 
 
@@ -98,7 +99,7 @@ class PadAudio(_AudioOperation):
         if self.seconds is not None:
             _check_seconds(self.seconds)
         if not isinstance(self.lengths, str | None):
-            raise TypeError(f"lengths takes a field's name, got {describe(self.lengths)}")
+            raise TypeError(f"lengths must be a field's name, got {describe(self.lengths)}")
 
 
 def _check_seconds(seconds: Any) -> None:
@@ -186,7 +187,7 @@ class _AudioDecoder(Decoder):
             data = converted.read(0, None)
         else:
             size = _samples_in(self._crop.seconds, rate)
-            first = self._crop.first_sample(max(converted.length() - size, 0), seed)
+            first = self._crop._first_sample(max(converted.length() - size, 0), seed)
             data = converted.read(first, first + size, out)
             if data.shape[1] < size and pad is None:
                 raise ValueError(

@@ -22,7 +22,7 @@ _PIECE = 1 << 20
 @dataclass(frozen=True)
 class Header:
     #: "wav", "flac", "mpeg" (bare MP3), "ogg", "aiff", "broadcast" (bare AAC or AC-3, or MPEG-TS,
-    #: which may change their format anywhere), or "" for any other.
+    #: which may change their format anywhere), "pcm" (bare samples), or "" for any other.
     kind: str
     #: The offset of the magic number, past any ID3 tags.
     start: int
@@ -43,6 +43,8 @@ class Header:
 
 
 def read_header(source: Source, allow_truncated: bool) -> Header:
+    if source.demuxing is not None and not source.has_known_header:
+        return Header("pcm" if source.demuxing.is_pcm else "", 0, False, allow_truncated, False)
     start = 0
     while (head := bytes(source.read_at(start, 64)))[:3] == b"ID3" and len(head) >= 10:
         size = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[9:5:-1]))

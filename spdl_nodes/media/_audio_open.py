@@ -7,6 +7,7 @@ from spdl_nodes.io._buffers import map_file
 from spdl_nodes.media._audio_direct import Mp3, decode_head
 from spdl_nodes.media._audio_ffmpeg import Streamed
 from spdl_nodes.media._audio_headers import Header, read_header, refuse_missing_end
+from spdl_nodes.media._audio_mp3 import decode_mp3
 from spdl_nodes.media._audio_recording import Flac, Recording, Wav
 from spdl_nodes.media._source import Source
 
@@ -27,13 +28,16 @@ def open_recording(
 ) -> Recording:
     """A window may promise that nothing after the time `until` is going to be read."""
     header = read_header(source, allow_truncated)
-    is_plain = header.kind in ("wav", "flac") and not stream
+    is_plain = header.kind in ("wav", "flac") and not stream and not source.is_forced
     if is_plain and (own := _native(source, header, use == "whole")):
         return own
     refuse_missing_end(source, header)
+    if source.is_forced:
+        return Streamed(source, header, stream, exact)
     direct: Recording | None = None
     if use == "whole":
-        direct = decode_head(source, header, stream, None)
+        direct = None if stream else decode_mp3(source, header)
+        direct = direct or decode_head(source, header, stream, None)
     elif use == "window" and header.kind == "mpeg" and not stream:
         direct = Mp3.open(source, header)
     elif until is not None and until <= _HELD_SECONDS and exact and not header.counts_samples:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.media._audio_convert import Conversion, Samples
 from spdl_nodes.media._audio_recording import Recording, joined
+from spdl_nodes.media._times import Span
 
 #: Eight days at the highest rate, and nine months at 48 kHz.
 _LAST_SAMPLE = (1 << 40) - 1
@@ -42,12 +43,8 @@ class Converted:
         return min(max(nearest_sample(seconds, self.rate) - self.pts, 0), _LAST_SAMPLE)
 
     def empty_window(self, start: Fraction | None, stop: Fraction | None) -> ValueError:
-        since = "its start" if start is None else f"{float(start):g} s"
-        until = "its end" if stop is None else f"{float(stop):g} s"
-        return ValueError(
-            f"{self._recording.name} has no audio from {since} to {until}: its samples run from "
-            f"{self.pts / self.rate:g} s to {(self.pts + self.length()) / self.rate:g} s"
-        )
+        held = self.pts / self.rate, (self.pts + self.length()) / self.rate
+        return Span(start, stop).empty(self._recording.name, held, "audio")
 
     def read(
         self, first: int, last: int | None, out: NDArray[np.float32] | None = None

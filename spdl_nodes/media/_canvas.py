@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import FormatError, _native_image
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._picture import Picture
+from spdl_nodes.media._forced import ForcedFrame, packet_decoder
 from spdl_nodes.media._libav import newest_library
 from spdl_nodes.media._source import naming
 from spdl_nodes.media._tracks import Coded, Coding
@@ -40,9 +41,7 @@ def is_full_range(pixel_format: str | None, color_range: str | None) -> bool:
 
 def cpu_decoder(coding: Coding) -> Any:
     with naming(coding.name):
-        from torchcodec.decoders import VideoPacketDecoder
-
-        return VideoPacketDecoder(coding.codec, "cpu")
+        return packet_decoder(coding.codec, coding.decoding)
 
 
 def trace(pipeline: ImagePipeline, name: str, size: tuple[int, int], seed: int) -> list[Step]:
@@ -129,8 +128,11 @@ class RawCanvas(Canvas):
         from torchcodec.decoders import ColorConverter
 
         with naming(self._coding.name):
-            self._converter = self._converter or ColorConverter("cpu")
-            pixels = self._converter.convert(frame).data.permute(1, 2, 0).numpy()
+            if isinstance(frame, ForcedFrame):
+                pixels = frame.rgb()
+            else:
+                self._converter = self._converter or ColorConverter("cpu")
+                pixels = self._converter.convert(frame).data.permute(1, 2, 0).numpy()
         orientation, size = self._coding.orientation, self._coding.size
         if orientation > 4:
             pixels = pixels.transpose(1, 0, 2)

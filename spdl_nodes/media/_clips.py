@@ -34,7 +34,7 @@ class _Clip(SampleOperation):
     num_frames: int
     _: KW_ONLY
     #: "cuda" decodes with NVDEC, and gives the batch on that device.
-    device: Device | None = None
+    device: Device = "cpu"
 
     def __post_init__(self) -> None:
         whole_number("num_frames", self.num_frames, least=1)
@@ -88,6 +88,12 @@ class RandomClip(_EvenClip):
 
     It starts a field's list, and any image operations may follow: each makes one draw for the
     whole clip. The batch is `(N, T, C, H, W)`. A video that is too short repeats its last frame.
+
+    Args:
+        num_frames: `T`.
+        stride: The step between them, in frames.
+        fps: In place of `stride`, take the frames that are on screen at this rate.
+        device: "cuda" decodes with NVDEC, and gives the batch on that device.
     """
 
     draws = True
@@ -97,7 +103,7 @@ class RandomClip(_EvenClip):
 
 
 class CenterClip(_EvenClip):
-    """Like `RandomClip`, from the middle of the video."""
+    """Take `num_frames` frames from the middle of a video. The rest is as in `RandomClip`."""
 
     def _start(self, starts: int, draw: int) -> int:
         return (starts - 1) // 2

@@ -14,6 +14,8 @@ _TS_PACKET = 188
 
 def refuse_cut_off(source: Source) -> None:
     """Raise `FormatError` if an MP4, Matroska, AVI or MPEG-TS file is shorter than it says."""
+    if not source.has_known_header:
+        return
     head = bytes(source.read_at(0, 2 * _TS_PACKET + 1))
     if is_mp4(head):
         size = max((end for kind, _, end in top_boxes(source) if kind in _MEDIA_BOXES), default=0)

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.media._canvas import Canvas, cpu_decoder
-from spdl_nodes.media._demuxers import DISCARD
 from spdl_nodes.media._nal import HIDING_CODECS, Bitstream, may_show_nothing
+from spdl_nodes.media._pyav_packets import DISCARD
 from spdl_nodes.media._runs import Runs, Untrue
 from spdl_nodes.media._source import naming
 from spdl_nodes.media._times import Timeline

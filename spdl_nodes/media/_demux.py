@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Unpack
 
+from spdl_nodes.engine.errors import describe
 from spdl_nodes.media._cut_off import refuse_cut_off
 from spdl_nodes.media._demuxers import (
     AUDIO_MARGIN,
@@ -17,6 +18,8 @@ from spdl_nodes.media._demuxers import (
     is_cover,
     open_demuxer,
 )
+from spdl_nodes.media._input import NamedDecoder
+from spdl_nodes.media._pyav_packets import media_type
 from spdl_nodes.media._source import Source, open_source
 from spdl_nodes.media._times import Seconds, exact, first_tick, last_tick, window
 from spdl_nodes.storage import StorageOptions
@@ -30,7 +33,11 @@ MOST_REORDERED = 16
 
 @dataclass(frozen=True)
 class Packets:
-    """One stream's compressed packets, enough to decode a window. It pickles."""
+    """One stream's compressed packets, enough to decode a window. It pickles.
+
+    `decode_video` and `decode_audio` decode them, `filter_packets` edits them, and `remux` and
+    `Writer.add_packets` write them as they are.
+    """
 
     #: The file, for messages.
     name: str
@@ -41,10 +48,11 @@ class Packets:
     #: The window that was asked for, in seconds.
     start: Fraction | None = None
     stop: Fraction | None = None
-    #: Where the header says that the stream starts, in seconds.
-    stream_start: Fraction | None = None
-    #: The timestamp of the first frame after the window, if there is one.
-    next_pts: int | None = None
+    # Where the header says that the stream starts, in seconds.
+    _stream_start: Fraction | None = field(default=None, repr=False)
+    # The timestamp of the first frame after the window, if there is one.
+    _next_pts: int | None = field(default=None, repr=False)
+    _decoding: NamedDecoder | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.packets)
@@ -69,9 +77,17 @@ def demux(
 ) -> Demuxed:
     """Read the packets for `[start, stop)` of a file's video and audio in one pass.
 
-    `video` and `audio` are each True for the best such stream, False, or a stream's index. Only
-    the part of the file around the window is read. Pass the result's fields to `decode_video`
-    and `decode_audio`, on any thread or process.
+        packets = demux("film.mp4", start=2, stop=4)
+        clip = convert_video(decode_video(packets.video))
+
+    Only the part of the file around the window is read. The packets may be decoded on any thread
+    or process.
+
+    Args:
+        src: A path, URL, `sn.File`, buffer, binary file object or `Input`.
+        start, stop: Seconds on the file's clock.
+        video, audio: True for the best such stream, False for none, or a stream's index.
+        options: The storage options, for a URL.
     """
     begin, end = window(start, stop)
     wanted = {k: s for k, s in {"video": video, "audio": audio}.items() if s is not False}
@@ -81,6 +97,19 @@ def demux(
     refuse_cut_off(source)
     found = read_window(source, _open_present(source, wanted), begin, end)
     return Demuxed(found.get("video"), found.get("audio"))
+
+
+def packets_of(kind: str, given: Any, needed_by: str) -> Packets:
+    """Return the "video" or "audio" of what a user says is `demux`'s result, or a part of it."""
+    packets = getattr(given, kind) if isinstance(given, Demuxed) else given
+    if isinstance(packets, Packets) and media_type(packets.codec_parameters) == kind:
+        return packets
+    got = (
+        media_type(packets.codec_parameters) if isinstance(packets, Packets) else describe(packets)
+    )
+    raise TypeError(
+        f"{needed_by} takes demux(src).{kind}, which is None for a file without {kind}; got {got}"
+    )
 
 
 def _open_present(source: Source, wanted: dict[str, Any]) -> Demuxer:
@@ -131,7 +160,7 @@ def read_window(
             begin = round(exact("start", begin) / codec.time_base) * codec.time_base
         packets, next_pts = keepers[index].kept()
         found[metadata.media_type] = Packets(
-            source.name, codec, packets, start, stop, begin, next_pts
+            source.name, codec, packets, start, stop, begin, next_pts, source.decoding
         )
     return found
 

@@ -7,8 +7,11 @@ from fractions import Fraction
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.io import FormatError
+from spdl_nodes.media._forced import ForcedDemuxer
 from spdl_nodes.media._nal import Bitstream, Role
+from spdl_nodes.media._pyav_packets import CORRUPT, KEY, NEW_EXTRADATA, media_type
 from spdl_nodes.media._source import Source
 from spdl_nodes.media._times import last_tick
 
@@ -18,9 +21,6 @@ if TYPE_CHECKING:
 #: torchcodec's. Its annotations hide the methods of its streams.
 Demuxer: TypeAlias = Any
 
-#: FFmpeg's flags of a packet.
-KEY, CORRUPT, DISCARD = 1, 2, 4
-NEW_EXTRADATA = "New Extradata"
 #: Seconds of audio around a window, for the decoder and the resampler to settle.
 AUDIO_MARGIN = 1
 #: Audio codecs whose place after a seek FFmpeg only estimates, as from a WAV header's byte rate.
@@ -34,12 +34,15 @@ class NoStream(FormatError):
     """The file is fine, but lacks the stream."""
 
 
+def checked_stream(stream: Any) -> int | None:
+    return None if stream is None else whole_number("stream", stream)
+
+
 def open_demuxer(source: Source, kind: str, stream: int | None = None) -> Demuxer:
     """Follow one "video" or "audio" stream: the one with this index, or else the best."""
-    if isinstance(stream, bool) or not (stream is None or hasattr(stream, "__index__")):
-        raise TypeError(f"stream must be the index of a stream in the file, got {stream!r}")
+    stream = checked_stream(stream)
     try:
-        demuxer = follow(source, kind if stream is None else int(stream))
+        demuxer = follow(source, kind if stream is None else stream)
         metadata = demuxer.streams[0].metadata
         if metadata.media_type == kind and not (stream is None and is_cover(metadata)):
             return demuxer
@@ -54,7 +57,11 @@ def follow(source: Source, *streams: str | int) -> Demuxer:
         from torchcodec import decoders
 
         try:
+            if source.demuxing is not None:
+                return ForcedDemuxer(source, streams)
             return decoders.Demuxer(source.handle(), streams=streams)
+        except FormatError:
+            raise
         except ValueError as error:
             raise NoStream(f"{source.name} lacks one of the streams {streams}") from error
 
@@ -80,7 +87,7 @@ class Reader:
         self._videos = {
             index: Bitstream(codec.codec, codec.extradata)
             for index, codec in self.codecs.items()
-            if hasattr(codec, "width")
+            if media_type(codec) == "video"
         }
         self._extradata: dict[int, bytes] = {}
         self._has_moved = False

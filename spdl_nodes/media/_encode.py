@@ -9,9 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import one_of, whole_number
-from spdl_nodes.media._output import Output, format_of, muxer_of
-from spdl_nodes.media._pyav import as_options, audio_frame, explained, pyav, video_frame
-from spdl_nodes.media._writer import VideoOptions, Writer, as_float_samples, as_frames, as_tensor
+from spdl_nodes.io._extras import require_torchcodec
+from spdl_nodes.media._arrays import as_float_samples, as_frames, as_tensor
+from spdl_nodes.media._output import Output, format_of
+from spdl_nodes.media._pyav import explained, pyav, video_frame
+from spdl_nodes.media._writer import VideoOptions, Writer
 
 #: PyAV's encoders, and the pixel format in which each keeps what it is given.
 _LOSSLESS = {
@@ -21,7 +23,6 @@ _LOSSLESS = {
     "webp": ("libwebp", {"gray": "bgra", "rgb24": "bgra", "rgba": "bgra"}),
 }
 _SYNONYMS = {"jpg": "jpeg", "tif": "tiff"}
-_SAMPLES_AT_ONCE = 1 << 16
 
 
 def save_image(
@@ -63,6 +64,7 @@ def save_image(
 
 
 def _by_torchcodec(pixels: torch.Tensor, format: str, quality: int | None) -> NDArray[np.uint8]:
+    require_torchcodec()
     from torchcodec.encoders import JpegEncoder, PngEncoder
 
     if format == "png":
@@ -97,36 +99,14 @@ def save_audio(
 ) -> None:
     """Write an `Audio`, or `(channels, samples)` at `sample_rate`, to a path or a file object.
 
-    A WAV file gets 16-bit samples. A `codec`, like "pcm_f32le", needs the `av` extra.
+    The options are those of `Writer` and its `add_audio`. The usual WAV has 16-bit samples.
     """
-    muxer = muxer_of(dst, format)
-    samples, rate = as_float_samples(audio, sample_rate)
-    if codec is None:
-        if options:
-            raise ValueError("options= are a codec's own, so name it with codec=")
-        with Writer(dst, format=muxer) as writer:
-            writer.add_audio(rate, len(samples), bit_rate=bit_rate).write(samples)
-        return
-    if not samples.shape[1]:
-        raise ValueError("the audio has no samples")
-    av = pyav("save_audio(codec=...)")
-    with (
-        Output(dst) as output,
-        explained(av, f"cannot encode {output.name} with {codec} at {rate} Hz"),
-        av.open(output.path, "w", muxer) as container,
-    ):
-        layout = audio_frame(av, samples[:, :1], rate).layout
-        stream = container.add_stream(codec, rate, as_options(options), layout=layout)
-        if bit_rate is not None:
-            stream.bit_rate = whole_number("bit_rate", bit_rate, 1)
-        container.start_encoding()
-        if unknown := stream.codec_context.options:
-            raise ValueError(f"{codec} has no option {min(unknown)!r}")
-        for first in range(0, samples.shape[1], _SAMPLES_AT_ONCE):
-            frame = audio_frame(av, samples[:, first : first + _SAMPLES_AT_ONCE], rate)
-            frame.pts, frame.time_base = first, Fraction(1, rate)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode(None))
+    with Writer(dst, format=format) as writer:
+        samples, rate = as_float_samples(audio, sample_rate)
+        track = writer.add_audio(
+            rate, len(samples), bit_rate=bit_rate, codec=codec, options=options
+        )
+        track.write(samples)
 
 
 def save_video(
@@ -135,23 +115,27 @@ def save_video(
     fps: float | Fraction,
     *,
     audio: Any = None,
+    audio_codec: str | None = None,
     format: str | None = None,
     **options: Unpack[VideoOptions],
 ) -> None:
     """Write uint8 `(T, C, H, W)` or a `Video` at a constant `fps`, with an `Audio` beside it.
 
-    The options are `codec`, `pixel_format`, `crf`, `preset`, and the encoder's own `options`.
+    The options are those of `Writer` and its `add_video`. An `audio_codec`, like "flac", needs the
+    `av` extra.
     """
     pixels = as_frames(frames)
     if audio is not None and not hasattr(audio, "sample_rate"):
         raise TypeError("audio= needs a rate, so wrap it: media.Audio(samples, sample_rate)")
+    if audio is None and audio_codec is not None:
+        raise ValueError(f"audio_codec={audio_codec!r} has nothing to encode; pass audio= too")
     with Writer(dst, format=format) as writer:
         video = writer.add_video((pixels.shape[2], pixels.shape[3]), fps, **options)
         if audio is None:
             video.write(pixels)
             return
         samples, rate = as_float_samples(audio, None)
-        sound = writer.add_audio(rate, len(samples))
+        sound = writer.add_audio(rate, len(samples), codec=audio_codec)
         # In turns, so that the muxer can interleave them.
         step = max(round(fps), 1)
         for first in range(0, len(pixels), step):

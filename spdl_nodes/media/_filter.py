@@ -26,6 +26,7 @@ class FilterGraph:
     label. Each call starts afresh, so one graph serves many threads, and it pickles.
 
     Args:
+        description: Filters with their options. Put text that is not your own through `quote`.
         max_bytes: A call that makes more raises, because filters such as `apad` never end.
     """
 

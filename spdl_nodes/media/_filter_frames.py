@@ -9,11 +9,13 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.io import FormatError
+from spdl_nodes.media._arrays import as_float_samples, as_tensor
 from spdl_nodes.media._audio import Audio
-from spdl_nodes.media._pyav import audio_frame, opened, pyav, unreadable, video_frame
+from spdl_nodes.media._forced import decoder_context
+from spdl_nodes.media._pyav import audio_frame, open_whole, pyav, unreadable, video_frame
+from spdl_nodes.media._pyav_packets import parameters_of
 from spdl_nodes.media._source import open_source
 from spdl_nodes.media._video import Video
-from spdl_nodes.media._writer import as_float_samples, as_tensor
 
 #: FFmpeg's rate for pictures that have none.
 _DEFAULT_FPS = 25
@@ -87,13 +89,19 @@ class Feed:
         source = open_source(src)
         if self.start is not None:
             raise TypeError(f"{source.name} is a whole input, so it must be the only chunk")
-        with opened(self._av, source) as container, unreadable(self._av, source):
+        with open_whole(self._av, source) as container, unreadable(self._av, source):
             if (stream := container.streams.best(self.kind)) is None:
                 raise FormatError(f"{source.name} has no {self.kind} stream")
             self.fps = stream.guessed_rate if self.kind == "video" else None
-            stream.codec_context.thread_count = 1
+            decoder = stream.codec_context
+            decoder.thread_count = 1
+            if source.decoding is not None and source.decoding.kind == self.kind:
+                parameters = parameters_of(stream, source.name)
+                with source.reading():
+                    decoder = decoder_context(self._av, source.decoding, parameters)
+            frames = (each for packet in container.demux(stream) for each in decoder.decode(packet))
             zero = None
-            for count, frame in enumerate(container.decode(stream)):
+            for count, frame in enumerate(frames):
                 frame.time_base = stream.time_base
                 if frame.pts is None:  # A bare H.264 stream.
                     frame.pts = round(count / (self.fps or _DEFAULT_FPS) / stream.time_base)

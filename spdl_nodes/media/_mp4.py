@@ -34,7 +34,7 @@ class _NotPlain(Exception):
 
 def open_mp4(source: Source) -> Track | None:
     """Return the video of a plain H.264 or HEVC MP4, and else None."""
-    if not is_mp4(source.read_at(0, 8)):
+    if source.is_forced or not is_mp4(source.read_at(0, 8)):
         return None
     require_ffmpeg()
     for kind, start, end in top_boxes(source):

@@ -10,8 +10,8 @@ from spdl_nodes.io import FormatError
 from spdl_nodes.io._gpu import Device, Gpu, find_gpu, hand_over
 from spdl_nodes.io._nv12 import Surface, make_job
 from spdl_nodes.media._annex_b import AnnexB
-from spdl_nodes.media._demuxers import DISCARD
 from spdl_nodes.media._nvdec_sessions import Kind, Session, give_back, kind_of, take_session
+from spdl_nodes.media._pyav_packets import DISCARD, NEW_EXTRADATA
 
 
 class GpuFrame(NamedTuple):
@@ -125,7 +125,7 @@ class GpuDecoder:
         data: bytes = packet.data.numpy().tobytes()
         if self._annex_b is None:
             return data
-        if changed := packet.side_data.get("New Extradata"):
+        if changed := packet.side_data.get(NEW_EXTRADATA):
             self._annex_b, self._open_session().reusable = AnnexB(self._codec, changed), False
         units = self._annex_b.units(data)
         if not self._started and not self._annex_b.is_idr(units):

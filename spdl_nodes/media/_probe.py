@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from spdl_nodes.media._cut_off import refuse_cut_off
 from spdl_nodes.media._demuxers import is_cover
+from spdl_nodes.media._forced import ForcedDemuxer
 from spdl_nodes.media._source import open_source
 from spdl_nodes.storage import StorageOptions
 
@@ -14,8 +15,11 @@ from spdl_nodes.storage import StorageOptions
 class _StreamInfo:
     #: What `stream=` takes.
     index: int
+    #: FFmpeg's name, like "h264".
     codec: str | None
+    #: The unit of its timestamps, in seconds.
     time_base: Fraction | None
+    #: On the file's clock, which `start=` and `stop=` follow.
     start_seconds: float | None
     duration_seconds: float | None
 
@@ -42,12 +46,12 @@ class AudioInfo(_StreamInfo):
     """An audio stream. None stands for what the header does not say."""
 
     sample_rate: int | None
-    channels: int | None
+    num_channels: int | None
 
 
 @dataclass(frozen=True)
 class MediaInfo:
-    """What `probe` returns."""
+    """A media file's duration and streams, as `probe` returns them."""
 
     duration_seconds: float | None
     #: The streams that the loaders take unless told otherwise.
@@ -58,13 +62,20 @@ class MediaInfo:
 
 
 def probe(src: Any, **options: Unpack[StorageOptions]) -> MediaInfo:
-    """Describe a media file and its streams from its header."""
+    """Describe a media file and its streams from its header, without decoding it.
+
+    `src` is what `load_video` takes. A file that is cut off raises `sn.FormatError`.
+    """
     source = open_source(src, **options)
     refuse_cut_off(source)
     with source.reading():
         from torchcodec.decoders import get_container_metadata
 
-        container: Any = get_container_metadata(source.handle())
+        container: Any = (
+            get_container_metadata(source.handle())
+            if source.demuxing is None
+            else ForcedDemuxer(source).metadata
+        )
     duration = container.duration_seconds_from_header
     videos = {
         stream.stream_index: _video(stream, duration)
@@ -110,5 +121,7 @@ def _video(stream: Any, duration: float | None) -> VideoInfo:
 
 def _audio(stream: Any, duration: float | None) -> AudioInfo:
     return AudioInfo(
-        **_shared(stream, duration), sample_rate=stream.sample_rate, channels=stream.num_channels
+        **_shared(stream, duration),
+        sample_rate=stream.sample_rate,
+        num_channels=stream.num_channels,
     )

@@ -1,7 +1,7 @@
 """What the users of PyAV share."""
 
-import io
-from collections.abc import Iterator, Mapping
+import errno
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._extras import require
 from spdl_nodes.media._audio_headers import read_header, refuse_missing_end
-from spdl_nodes.media._source import Source
+from spdl_nodes.media._source import Cursor, Source
 
 #: FFmpeg's name for pixels of so many channels and bytes a sample.
 _PIXELS = {
@@ -28,54 +28,38 @@ def pyav(needed_by: str) -> Any:
     return require("av", "av", needed_by)
 
 
-def as_options(options: Mapping[str, Any] | None) -> dict[str, str]:
-    return {str(key): str(value) for key, value in (options or {}).items()}
-
-
 @contextmanager
-def explained(av: Any, failure: str, kind: type[ValueError] = ValueError) -> Iterator[None]:
+def explained(av: Any, failure: str, kind: type[Exception] = ValueError) -> Iterator[None]:
     """Put `failure` before FFmpeg's few words. A full disk stays an `OSError`."""
     try:
         yield
     except av.FFmpegError as error:
-        if isinstance(error, OSError | MemoryError):
+        # FFmpeg's plain -1 reads as EPERM.
+        if error.errno != errno.EPERM and isinstance(error, OSError | MemoryError):
             error.add_note(failure)
             raise
         raise kind(f"{failure}: {error.strerror}") from error
 
 
-@contextmanager
-def opened(av: Any, source: Source) -> Iterator[Any]:
+def open_container(av: Any, source: Source) -> Any:
+    format, options = source.demuxing or (None, None)
+    is_plain_path = isinstance(source.content, str) and source.demuxing is None
+    file = source.content if is_plain_path else Cursor(source)
+    failure = f"{source.name} cannot be read as {format} with the options {options}"
+    with explained(av, failure, FormatError) if format else unreadable(av, source):
+        return av.open(
+            file, "r", format, container_options=options, metadata_errors="surrogateescape"
+        )
+
+
+def open_whole(av: Any, source: Source) -> Any:
+    """Open a file that must not be cut off."""
     refuse_missing_end(source, read_header(source, allow_truncated=False))
-    file = source.content if isinstance(source.content, str) else _SourceFile(source)
-    with unreadable(av, source):
-        container = av.open(file, metadata_errors="surrogateescape")
-    with container:
-        yield container
+    return open_container(av, source)
 
 
 def unreadable(av: Any, source: Source) -> Any:
     return explained(av, f"{source.name} is damaged, cut off or in an unknown format", FormatError)
-
-
-class _SourceFile(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._source.size)[whence]
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        data = self._source.read_at(self._position, self._source.size if size < 0 else size)
-        self._position += len(data)
-        return bytes(data)
 
 
 def video_frame(av: Any, image: NDArray[Any]) -> Any:

@@ -1,7 +1,6 @@
 """Packets from one container to another, and through bitstream filters, without decoding."""
 
 import heapq
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,15 +9,17 @@ from typing import Any, Unpack
 
 from spdl_nodes.engine.errors import describe, one_of
 from spdl_nodes.io import FormatError
-from spdl_nodes.media._demux import Packets
+from spdl_nodes.media._demux import Demuxed, Packets
+from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import Output, muxer_of
-from spdl_nodes.media._pyav import as_options, explained, opened, pyav, unreadable
+from spdl_nodes.media._pyav import explained, open_whole, pyav, unreadable
+from spdl_nodes.media._pyav_encoder import add_copy, decoding_time
+from spdl_nodes.media._pyav_packets import DISCARD, from_pyav, stream_like, to_pyav
 from spdl_nodes.media._source import Source, open_source
 from spdl_nodes.media._times import Seconds, window
 from spdl_nodes.storage import StorageOptions
 
 _KINDS = ("video", "audio", "subtitle")
-_KEY, _DISCARD = 1, 4
 
 
 def remux(
@@ -38,12 +39,17 @@ def remux(
         remux("clip.mp4", "film.mkv", start=60, stop=70, options={"movflags": "faststart"})
 
     Args:
+        dst: A path or a binary file object.
+        sources: Files, or the `Packets` or `Demuxed` that `demux` gives. Packets are written whole,
+            with the start of their window as time 0; the next four arguments are for files.
         start, stop: The copy begins at the keyframe before `start`, which becomes time 0. MP4 and
             MOV hide the frames before it. A few frames past `stop` may be kept.
         streams: Which to take from each file: "video", "audio", "subtitle" or indices.
         bitstream_filters: By kind of stream, like `{"video": "h264_metadata=level=4"}`.
+        format: An extension or FFmpeg's name of a muxer. The extension of `dst` by default.
         options: The muxer's.
         metadata: Tags to add to those of the first file.
+        storage: The storage options, for URLs.
     """
     muxer, (start, stop) = muxer_of(dst, format), window(start, stop)
     streams, filters = (
@@ -56,17 +62,28 @@ def remux(
         raise TypeError("remux takes where to write, and then the files to read")
     av = pyav("remux")
     with ExitStack() as stack:
-        files = [open_source(src, **storage) for src in sources]
-        readers = [stack.enter_context(opened(av, file)) for file in files]
+        given = [each for src in sources for each in _opened(src, storage)]
+        files = [each for each in given if isinstance(each, Source)]
+        if len(files) < len(given) and (start, stop) != (None, None):
+            raise ValueError("start and stop cannot cut Packets; give the window to demux")
+        if filters and not files:
+            raise ValueError("bitstream_filters act on files; put Packets through filter_packets")
+        readers = {file: stack.enter_context(open_whole(av, file)) for file in files}
         output = stack.enter_context(Output(dst))
         stack.enter_context(
             explained(av, f"cannot write these streams to {output.name} as {muxer}")
         )
         settings = {"container_options": as_options(options), "metadata_errors": "surrogateescape"}
         writer = stack.enter_context(av.open(output.path, "w", muxer, **settings))
-        writer.metadata.update({**readers[0].metadata, **as_options(metadata)})
+        writer.metadata.update(
+            {**(readers[files[0]].metadata if files else {}), **as_options(metadata)}
+        )
         copies = []
-        for file, reader in zip(files, readers, strict=True):
+        for file in given:
+            if isinstance(file, Packets):
+                copies.append(add_copy(av, writer, file, file.start or Fraction(0)))
+                continue
+            reader = readers[file]
             chosen = [each for each in reader.streams if _is_chosen(av, each, streams)]
             if not chosen:
                 raise FormatError(f"{file.name} has none of the streams {list(streams)}")
@@ -74,8 +91,14 @@ def remux(
                 each.index: _Route(av, each, writer, filters.get(each.type)) for each in chosen
             }
             copies.append(_copied(av, file, reader, routes, start, stop))
-        for packet in heapq.merge(*copies, key=lambda each: (each.dts or 0) * each.time_base):
+        for packet in heapq.merge(*copies, key=decoding_time):
             writer.mux(packet)
+
+
+def _opened(src: Any, storage: StorageOptions) -> list[Source | Packets]:
+    if isinstance(src, Demuxed):
+        return [each for each in (src.video, src.audio) if each is not None]
+    return [src if isinstance(src, Packets) else open_source(src, **storage)]
 
 
 def _is_chosen(av: Any, stream: Any, streams: Sequence[str | int]) -> bool:
@@ -146,59 +169,23 @@ def _bitstream_filter(av: Any, description: str, given: Any, made: Any) -> Any:
 def filter_packets(packets: Packets, description: str) -> Packets:
     """Put `demux`'s packets through FFmpeg's bitstream filters. Needs the `av` extra.
 
-    The result decodes as before: `filter_packets(demux(src).video, "h264_mp4toannexb")`.
+        annex_b = filter_packets(demux("film.mp4").video, "h264_mp4toannexb")
+
+    Separate several filters with commas. The result can be decoded or written like any `Packets`.
     """
     if not isinstance(packets, Packets):
         raise TypeError(f"filter_packets takes demux(src).video or .audio, got {describe(packets)}")
     av = pyav("filter_packets")
-    from torchcodec.decoders import Packet
-
     parameters = packets.codec_parameters
-    with av.open(io.BytesIO(), "w", "null") as unused, av.open(io.BytesIO(), "w", "null") as holder:
-        given, made = (_stream_like(av, parameters, unused, holder) for _ in range(2))
-        holder.start_encoding()  # Only this copies a stream's settings to where a filter looks.
-        given.time_base = parameters.time_base
+    with stream_like(av, parameters) as given, stream_like(av, parameters) as made:
         chain = _bitstream_filter(av, description, given, made)
         parameters = replace(parameters, extradata=made.codec_context.extradata)
-    # PyAV cannot be given side data, such as the samples to skip, nor most flags, so they go round.
-    beside = {each.pts: each.side_data for each in packets.packets}
-    hidden = {each.pts for each in packets.packets if each.flags & _DISCARD}
-    index, filtered = packets.packets[0].stream_index if packets.packets else 0, []
+    hidden = {each.pts for each in packets.packets if each.flags & DISCARD}
+    index = packets.packets[0].stream_index if packets.packets else 0
     with explained(av, f"{description!r} cannot filter the packets of {packets.name}", FormatError):
-        for packet in [*packets.packets, None]:
-            for each in chain.filter(packet and _to_pyav(av, packet)):
-                filtered.append(
-                    Packet.from_bytes(
-                        bytes(each),
-                        pts=each.pts,
-                        dts=each.dts,
-                        duration=each.duration or 0,
-                        flags=_KEY * each.is_keyframe | _DISCARD * (each.pts in hidden),
-                        side_data=beside.get(each.pts),
-                        stream_index=index,
-                    )
-                )
+        filtered = [
+            from_pyav(each, index, is_hidden=each.pts in hidden)
+            for packet in [*packets.packets, None]
+            for each in chain.filter(packet and to_pyav(av, packet))
+        ]
     return replace(packets, codec_parameters=parameters, packets=filtered)
-
-
-def _stream_like(av: Any, parameters: Any, unused: Any, holder: Any) -> Any:
-    """PyAV makes a stream that opens no encoder only from another, so start from any."""
-    is_video = hasattr(parameters, "width")
-    template = unused.add_stream("rawvideo" if is_video else "pcm_s16le")
-    stream = holder.add_stream_from_template(template, opaque=True)
-    av.BitStreamFilterContext("null", parameters.codec, stream)
-    context = stream.codec_context
-    context.extradata = parameters.extradata
-    if is_video:
-        context.width, context.height = parameters.width or 1, parameters.height or 1
-    else:
-        context.sample_rate, context.layout = parameters.sample_rate, parameters.channel_layout
-    return stream
-
-
-def _to_pyav(av: Any, packet: Any) -> Any:
-    copy = av.Packet(packet.data.numel())  # Its own memory has the padding that FFmpeg reads.
-    copy.update(packet.data.numpy())
-    copy.pts, copy.dts, copy.duration = packet.pts, packet.dts, packet.duration
-    copy.is_keyframe = bool(packet.flags & _KEY)
-    return copy

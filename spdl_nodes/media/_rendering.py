@@ -20,9 +20,9 @@ from spdl_nodes.media._tracks import Coding
 _QUARTER_TURNS = {1: 0, 8: 1, 3: 2, 6: 3}
 
 
-def gpu_or_none(device: Device | None) -> torch.device | None:
-    """Check a user's `device`. None stands for the CPU."""
-    checked = as_device("cpu" if device is None else device)
+def gpu_or_none(device: Device) -> torch.device | None:
+    """Check a user's `device`, and return None for the CPU."""
+    checked = as_device(device)
     if checked.type not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'cpu' or a CUDA device, got {device!r}")
     return None if checked.type == "cpu" else checked
@@ -46,7 +46,7 @@ class Rendering:
                 unused.callback(decoder.close)
                 cut = _Cut.of(trace(self.pipeline, coding.name, coding.size, self.seed))
                 fits = coding.orientation in _QUARTER_TURNS and coding.codec.color_space in MATRICES
-                if fits and cut is not None and may_use_gpu():
+                if fits and cut is not None and coding.decoding is None and may_use_gpu():
                     unused.pop_all()
                     return _GpuCanvas(coding, decoder, cut)
         return CpuCanvas(coding, self.pipeline, self.seed, self.out)

@@ -13,6 +13,8 @@ import torch
 
 from spdl_nodes.io import File, FormatError
 from spdl_nodes.io._buffers import as_bytes
+from spdl_nodes.io._extras import require_torchcodec
+from spdl_nodes.media._input import Input, NamedDecoder, NamedDemuxer
 from spdl_nodes.storage import Location, RemoteFile, Storage, StorageOptions, Stream, is_url
 
 #: A larger remote file is read in ranges, so that memory stays flat.
@@ -24,9 +26,7 @@ _READ_THROUGH = 1 << 20
 @cache
 def require_ffmpeg() -> None:
     """Raise one clear error unless torchcodec has found FFmpeg's libraries."""
-    import torchcodec
-
-    if torchcodec.ffmpeg_major_version is None:
+    if require_torchcodec().ffmpeg_major_version is None:
         raise RuntimeError(
             "audio and video need FFmpeg's shared libraries, version 4 to 9, and torchcodec found "
             "none. Install them, like 'apt install ffmpeg' or 'conda install ffmpeg'; a static "
@@ -43,6 +43,18 @@ class Source:
         self.size = size
         #: An absolute path, the file's bytes, or a seekable reader.
         self.content = content
+        #: What an `Input` has named.
+        self.demuxing: NamedDemuxer | None = None
+        self.decoding: NamedDecoder | None = None
+
+    @property
+    def is_forced(self) -> bool:
+        """Whether our own readers and torchcodec's one-call decoders must leave it alone."""
+        return self.demuxing is not None or self.decoding is not None
+
+    @property
+    def has_known_header(self) -> bool:
+        return self.demuxing is None or self.demuxing.has_known_header
 
     def handle(self) -> Any:
         """Return what a torchcodec decoder or `Demuxer` takes. Call it again for each."""
@@ -50,7 +62,7 @@ class Source:
         if isinstance(self.content, memoryview):
             # torch warns of read-only memory, which FFmpeg only reads.
             return torch.from_numpy(np.asarray(_Writable(self.content)))
-        return self.content if isinstance(self.content, str) else _Cursor(self.content)
+        return self.content if isinstance(self.content, str) else Cursor(self)
 
     def read_at(self, offset: int, count: int) -> bytes | memoryview:
         """Return `count` bytes from `offset`, or as many as the file has."""
@@ -91,17 +103,24 @@ def naming(name: str) -> Iterator[None]:
     except RuntimeError as error:
         if type(error) is not RuntimeError:
             raise
-        # torchcodec starts with the C++ function and line that raised it.
-        cause = str(error).rpartition(".cpp:")[2].lstrip("0123456789, ").strip()
         raise FormatError(
-            f"{name} is damaged, cut off or in a format that FFmpeg cannot read: {cause}"
+            f"{name} is damaged, cut off or in a format that FFmpeg cannot read: {reason_of(error)}"
         ) from error
+
+
+def reason_of(error: RuntimeError) -> str:
+    """Drop the C++ function and line with which torchcodec's messages start."""
+    return str(error).rpartition(".cpp:")[2].lstrip("0123456789, ").strip()
 
 
 def open_source(src: Any, **options: Unpack[StorageOptions]) -> Source:
     """Open a path, URL, `File`, buffer or binary file-like. A `Source` is returned as it is."""
     if isinstance(src, Source):
         return src
+    if isinstance(src, Input):
+        source = open_source(src._src, **options)
+        source.demuxing, source.decoding = src._demuxing, src._decoding
+        return source
     storage = Storage(**options) if options else None
     if isinstance(src, RemoteFile):
         source = _remote(src.location if storage is None else src.location.using(storage))
@@ -117,8 +136,8 @@ def open_source(src: Any, **options: Unpack[StorageOptions]) -> Source:
             source = _in_memory(src)
         except TypeError:
             raise TypeError(
-                "expected a media file as a path, a URL, an sn.File, bytes or a binary file "
-                f"object, not {type(src).__name__}"
+                "a media file must be a path, a URL, an sn.File, a buffer, a binary file object "
+                f"or a media.Input, got {type(src).__name__}"
             ) from None
     if not source.size:
         raise FormatError(f"{source.name} is empty")
@@ -224,17 +243,20 @@ class _Reader:
         return b"".join(parts)
 
 
-class _Cursor:
-    """One decoder's place in a `_Reader`."""
+class Cursor:
+    """One demuxer's place in a source."""
 
-    def __init__(self, reader: _Reader) -> None:
-        self._reader, self._position = reader, 0
+    def __init__(self, source: Source) -> None:
+        self._source, self._position = source, 0
 
     def read(self, count: int) -> bytes:
-        data = self._reader.read_at(self._position, count)
+        data = bytes(self._source.read_at(self._position, count))
         self._position += len(data)
         return data
 
     def seek(self, offset: int, whence: int) -> int:
-        self._position = offset + (0, self._position, self._reader.size)[whence]
+        self._position = offset + (0, self._position, self._source.size)[whence]
+        return self._position
+
+    def tell(self) -> int:
         return self._position

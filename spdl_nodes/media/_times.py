@@ -67,12 +67,16 @@ class Span:
     stop: Fraction | None = None
     fps: Fraction | None = None
 
-    def empty(self, name: str, shown: str = "") -> ValueError:
+    def empty(
+        self, name: str, held: tuple[Any, Any] | None = None, what: str = "frame"
+    ) -> ValueError:
+        """Return the error for a window with nothing in it. `held` is what the file does span."""
         start = "its start" if self.start is None else f"{float(self.start):g} s"
         stop = "its end" if self.stop is None else f"{float(self.stop):g} s"
+        only = "" if held is None else f", only from {float(held[0]):g} s to {float(held[1]):g} s"
         return ValueError(
-            f"{name} has no frame from {start} to {stop}{shown}. Times are on the file's own "
-            "clock, whose start media.probe gives."
+            f"{name} has no {what} from {start} to {stop}{only}; times are on the file's own "
+            "clock, whose start media.probe gives"
         )
 
 
@@ -134,8 +138,8 @@ class Timeline:
             map(sampler.copies, self.pts[low:high].tolist(), self.ends[low:high].tolist())
         )
         if not any(copies):
-            first, end = (float(int(t) * self.time_base) for t in (self.pts[0], self.ends[-1]))
-            raise span.empty(self.name, f", only from {first:g} s to {end:g} s")
+            first, end = (int(each) * self.time_base for each in (self.pts[0], self.ends[-1]))
+            raise span.empty(self.name, (first, end))
         return np.repeat(np.arange(low, high), copies)
 
     def shown_at(self, seconds: Fraction) -> int:

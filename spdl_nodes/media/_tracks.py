@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,8 +14,10 @@ from numpy.typing import NDArray
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.media._demux import Packets
-from spdl_nodes.media._demuxers import DISCARD, KEY, NEW_EXTRADATA, Reader, data_of, open_demuxer
+from spdl_nodes.media._demuxers import Reader, data_of, open_demuxer
+from spdl_nodes.media._input import NamedDecoder
 from spdl_nodes.media._nal import Data
+from spdl_nodes.media._pyav_packets import DISCARD, KEY, NEW_EXTRADATA, display_matrix
 from spdl_nodes.media._source import Source
 
 if TYPE_CHECKING:
@@ -57,16 +58,15 @@ class Coding:
     codec: Any
     #: 1 to 8, as in EXIF.
     orientation: int
+    decoding: NamedDecoder | None = None
 
     @classmethod
-    def of(cls, name: str, codec: Any) -> Coding:
+    def of(cls, name: str, codec: Any, decoding: NamedDecoder | None) -> Coding:
         if not (codec.width and codec.height):
             raise FormatError(f"{name} is damaged or cut off: it has no frame that gives its size")
-        for label, data in (codec.coded_side_data or {}).items():
-            if "matrix" in label.lower() and len(data) == 36:
-                matrix = struct.unpack("=9i", data)
-                return cls(name, replace(codec, coded_side_data=None), orientation_of(matrix))
-        return cls(name, codec, 1)
+        if (matrix := display_matrix(codec)) is None:
+            return cls(name, codec, 1, decoding)
+        return cls(name, replace(codec, coded_side_data=None), orientation_of(matrix), decoding)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -115,8 +115,8 @@ class HeldTrack(Track):
     """Packets in memory."""
 
     def __init__(self, held: Packets) -> None:
-        self.coding = Coding.of(held.name, held.codec_parameters)
-        self._packets, self.next_pts = held.packets, held.next_pts
+        self.coding = Coding.of(held.name, held.codec_parameters, held._decoding)
+        self._packets, self.next_pts = held.packets, held._next_pts
 
     def index(self) -> Index | None:
         return _index_of(self._packets)
@@ -132,14 +132,15 @@ class ScannedTrack(Track):
         self._source, self._demuxer = source, open_demuxer(source, "video", stream)
         self._reader = Reader(source, self._demuxer)
         (codec,) = self._reader.codecs.values()
-        self.coding = Coding.of(source.name, codec)
+        self.coding = Coding.of(source.name, codec, source.decoding)
 
     def index(self) -> Index | None:
         time_base, stream = self.coding.codec.time_base, self._demuxer.streams[0]
         header = stream.metadata
         # torchcodec's scan starts at time 0, and reserves room for as many frames as are claimed.
         is_early = (header.begin_stream_seconds_from_header or 0) < 0
-        if is_early or (header.num_frames_from_header or 0) > self._source.size:
+        claims_too_many = (header.num_frames_from_header or 0) > self._source.size
+        if is_early or claims_too_many or self._source.demuxing is not None:
             return _index_of(self._reader.read())
         with self._source.reading():
             scanned = stream.scan()

@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._gpu import Device
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.media._canvas import BILINEAR, Raw, RawCanvas, render, trace
 from spdl_nodes.media._cut_off import refuse_cut_off
 from spdl_nodes.media._decoding import Choose, Chosen, decode_chosen
-from spdl_nodes.media._demux import Demuxed, Packets, read_window
+from spdl_nodes.media._demux import Demuxed, Packets, packets_of, read_window
 from spdl_nodes.media._demuxers import open_demuxer
 from spdl_nodes.media._mp4 import open_mp4
 from spdl_nodes.media._rendering import Rendering, gpu_or_none
@@ -33,13 +34,14 @@ Indices = Sequence[int] | NDArray[np.integer[Any]] | torch.Tensor
 class _Timed:
     #: int64 `(T,)`: each frame's own timestamp, in units of `time_base` seconds.
     pts: torch.Tensor
+    #: The unit of `pts`, in seconds.
     time_base: Fraction
     #: float64 `(T,)`: how long each frame is on screen in the file.
     duration_seconds: torch.Tensor
 
     @property
     def pts_seconds(self) -> torch.Tensor:
-        """float64 `(T,)`."""
+        """float64 `(T,)`: when each frame appears, on the file's clock."""
         return self.pts.double() * self.time_base.numerator / self.time_base.denominator
 
     def __len__(self) -> int:
@@ -48,7 +50,7 @@ class _Timed:
 
 @dataclass(frozen=True, eq=False)
 class Video(_Timed):
-    """RGB frames and their times."""
+    """RGB frames and their times. `len()` is the number of frames."""
 
     #: uint8 `(T, 3, H, W)`, in channels-last memory.
     data: torch.Tensor
@@ -77,15 +79,25 @@ def load_video(
     stop: Seconds | None = None,
     fps: float | Fraction | None = None,
     crop: Sequence[int] | None = None,
-    device: Device | None = None,
+    device: Device = "cpu",
     stream: int | None = None,
     **options: Unpack[StorageOptions],
 ) -> Video:
-    """Decode frames of a path, URL, `File`, buffer or file object, upright and as RGB.
+    """Decode a video's frames, upright and as RGB: all of them, some by number, or a window.
 
-    Give `indices`, in any order and with repeats, or a window `[start, stop)` in seconds, or
-    neither for all frames. With `fps`, the window gives the frames that are on screen at that
-    rate. `crop` is `(top, left, height, width)`, and comes before the resize to `size`, `(H, W)`.
+        clip = load_video("dive.mp4", [0, 8, 16], size=(112, 112)).data
+
+    Args:
+        src: A path, URL, `sn.File`, buffer, binary file object or `Input`.
+        indices: Frame numbers, in any order and with repeats. Negative ones count from the end.
+        size: `(height, width)`, after the crop. The filter is bilinear, with antialiasing.
+        start, stop: In place of `indices`, the frames that start in `[start, stop)`, in seconds on
+            the file's clock.
+        fps: Take the frames of the window that are on screen at this rate.
+        crop: `(top, left, height, width)` in the upright frame.
+        device: "cuda" decodes with NVDEC.
+        stream: The stream's index in the file. FFmpeg's choice by default.
+        options: The storage options, for a URL.
     """
     span = Span(*window(start, stop), rate(fps))
     choose = _chooser(indices, span)
@@ -97,12 +109,7 @@ def load_video(
 
 def decode_video(packets: Packets | Demuxed, *, fps: float | Fraction | None = None) -> RawVideo:
     """Decode the window that `demux` has read: all its frames, or those on screen at `fps`."""
-    held = packets.video if isinstance(packets, Demuxed) else packets
-    if not (isinstance(held, Packets) and hasattr(held.codec_parameters, "width")):
-        given = "audio" if isinstance(held, Packets) else type(held).__name__
-        raise TypeError(
-            f"decode_video takes demux(src).video, which is None without a video; got {given}"
-        )
+    held = packets_of("video", packets, "decode_video")
     track, span = HeldTrack(held), Span(held.start, held.stop, rate(fps))
     if not held.packets:
         raise span.empty(held.name)
@@ -115,7 +122,7 @@ def convert_video(
 ) -> Video:
     """Crop, resize and convert what `decode_video` gave, as `load_video` does."""
     if not isinstance(raw, RawVideo):
-        raise TypeError(f"convert_video takes what decode_video gives, not {type(raw).__name__}")
+        raise TypeError(f"convert_video takes what decode_video gives, got {describe(raw)}")
     pipeline = geometry(size, crop)
     out = np.empty((len(raw), *trace(pipeline, raw.name, raw.size, 0)[-1][3:], 3), np.uint8)
     render(pipeline, raw.name, raw._frames, np.zeros(len(raw), np.uint64), out)
@@ -145,13 +152,17 @@ def geometry(size: Any, crop: Any) -> ImagePipeline:
     """Check a user's `size` and `crop`."""
     operations: list[tuple[Any, ...]] = []
     if crop is not None:
-        operations.append(("crop", *_sides("crop", crop, "(top, left, height, width)", 0, 0, 1, 1)))
+        operations.append(
+            ("crop", *checked_sides("crop", crop, "(top, left, height, width)", 0, 0, 1, 1))
+        )
     if size is not None:
-        operations.append(("resize", _sides("size", size, "(height, width)", 1, 1), BILINEAR))
+        operations.append(
+            ("resize", checked_sides("size", size, "(height, width)", 1, 1), BILINEAR)
+        )
     return ImagePipeline(operations=tuple(operations))
 
 
-def _sides(name: str, given: Any, meaning: str, *least: int) -> tuple[int, ...]:
+def checked_sides(name: str, given: Any, meaning: str, *least: int) -> tuple[int, ...]:
     message = f"{name} must be {meaning} in whole pixels, got {given!r}"
     try:
         sides = tuple(map(operator.index, given))

@@ -29,7 +29,7 @@ def stream_video(
     stop: Seconds | None = None,
     fps: float | Fraction | None = None,
     crop: Sequence[int] | None = None,
-    device: Device | None = None,
+    device: Device = "cpu",
     stream: int | None = None,
     **options: Unpack[StorageOptions],
 ) -> Iterator[Video]:
@@ -44,7 +44,7 @@ def stream_video(
     refuse_cut_off(source)
     reader = Reader(source, open_demuxer(source, "video", stream))
     (codec,) = reader.codecs.values()
-    return _chunks(Coding.of(source.name, codec), reader, span, rendering, count)
+    return _chunks(Coding.of(source.name, codec, source.decoding), reader, span, rendering, count)
 
 
 def _chunks(

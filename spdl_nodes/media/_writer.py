@@ -1,22 +1,27 @@
 """Encoding audio and video, a piece at a time."""
 
-import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fractions import Fraction
-from numbers import Real
 from types import TracebackType
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.media._audio import Audio, as_samples, convert_audio
+from spdl_nodes.io._gpu import Device
+from spdl_nodes.media._arrays import as_float_samples, as_frames
 from spdl_nodes.media._audio_convert import checked_rate
+from spdl_nodes.media._demux import Packets
+from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import Output, muxer_of
-from spdl_nodes.media._source import require_ffmpeg
+from spdl_nodes.media._pyav_encoder import PyavEncoder
+from spdl_nodes.media._source import reason_of, require_ffmpeg
+from spdl_nodes.media._times import exact, rate
+from spdl_nodes.media._video import checked_sides
+
+_Stream = TypeVar("_Stream", "Track", Packets)
 
 
 class VideoOptions(TypedDict, total=False):
@@ -39,66 +44,103 @@ class Writer:
                 video.write(frames)
                 audio.write(samples)
 
-    `dst` is a path or a binary file object. `format` is an extension or FFmpeg's name of a muxer.
+    Add every stream before the first `write`.
+
+    Args:
+        dst: A path or a binary file object.
+        format: An extension or FFmpeg's name of a muxer. The extension of `dst` by default.
+        options: The muxer's, like `{"movflags": "faststart"}`. They need the `av` extra.
     """
 
-    def __init__(self, dst: Any, *, format: str | None = None) -> None:
-        self._muxer = muxer_of(dst, format)
-        require_ffmpeg()
-        from torchcodec.encoders import Encoder
-
-        self._encoder: Any = Encoder()
+    def __init__(
+        self, dst: Any, *, format: str | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._muxer, self._options = muxer_of(dst, format), as_options(options)
+        self._needs_pyav = bool(options)
         self._output = Output(dst)
-        self._tracks: list[Track] = []
-        self._has_started = self._has_failed = False
+        self._streams: list[Track | Packets] = []
+        self._encoder: Any = None
+        self._state: Literal["adding", "writing", "closed", "failed"] = "adding"
 
     def add_video(
         self,
         size: tuple[int, int],
         fps: float | Fraction,
         *,
-        device: str | torch.device = "cpu",
+        device: Device = "cpu",
         **options: Unpack[VideoOptions],
     ) -> "Track":
-        """Add a stream that takes uint8 RGB `(T, 3, H, W)` or `(3, H, W)` on `device`."""
-        height, width = (whole_number("size", side, 1) for side in size)
-        if isinstance(fps, bool) or not isinstance(fps, Real) or not 0 < float(fps) < math.inf:
-            raise ValueError(f"fps must be a number above 0, got {describe(fps)}")
+        """Add a stream, whose `write` takes uint8 RGB `(T, 3, H, W)`, `(3, H, W)` or a `Video`.
+
+        Args:
+            size: `(H, W)`.
+            fps: The constant frame rate.
+            device: "cuda" encodes with NVENC.
+            options: `codec`, like "libx265"; `pixel_format`; `crf`; `preset`; and the encoder's own
+                `options`, like `{"g": 60}`.
+        """
+        height, width = checked_sides("size", size, "(height, width)", 1, 1)
         if unknown := options.keys() - VideoOptions.__annotations__.keys():
             raise TypeError(
                 f"{min(unknown)}= is not among {', '.join(VideoOptions.__annotations__)}; an "
                 "encoder's own options go in options={...}"
             )
-        settings: dict[str, Any] = dict(options)
+        settings: dict[str, Any] = {"height": height, "width": width, **options}
+        settings["frame_rate"] = float(rate(exact("fps", fps)) or 0)
+        settings["device"] = torch.device(device)
         settings["extra_options"] = dict(settings.pop("options", None) or {})
-        self._check_unstarted()
-        with self._encoding():
-            stream = self._encoder.add_video(
-                height=height, width=width, frame_rate=float(fps), device=device, **settings
-            )
-        return self._added(_VideoTrack(self, stream, (3, height, width), torch.device(device)))
+        return self._add(_VideoTrack(self, settings))
 
-    def add_audio(self, sample_rate: int, channels: int, *, bit_rate: int | None = None) -> "Track":
-        """Add a stream in the format's usual codec. It takes `(channels, samples)` or `Audio`."""
-        rate, channels = checked_rate(sample_rate), whole_number("channels", channels, 1)
-        bit_rate = None if bit_rate is None else whole_number("bit_rate", bit_rate, 1)
-        self._check_unstarted()
-        with self._encoding():
-            stream = self._encoder.add_audio(
-                sample_rate=rate, num_channels=channels, bit_rate=bit_rate
+    def add_audio(
+        self,
+        sample_rate: int,
+        channels: int,
+        *,
+        bit_rate: int | None = None,
+        codec: str | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> "Track":
+        """Add a stream, whose `write` takes `(channels, samples)` or an `Audio`.
+
+        Args:
+            bit_rate: Bits a second.
+            codec: An FFmpeg encoder, like "flac", which needs the `av` extra. The format's usual
+                one by default.
+            options: That encoder's own.
+        """
+        settings: dict[str, Any] = {
+            "sample_rate": checked_rate(sample_rate),
+            "num_channels": whole_number("channels", channels, 1),
+            "bit_rate": None if bit_rate is None else whole_number("bit_rate", bit_rate, 1),
+        }
+        if codec is None and options:
+            raise ValueError("options are a codec's own, so name it with codec=")
+        if codec is not None:
+            settings.update(codec=codec, options=options)
+        return self._add(_AudioTrack(self, settings), needs_pyav=codec is not None)
+
+    def add_packets(self, packets: Packets) -> None:
+        """Add a stream that is a copy of what `demux` has read. Needs the `av` extra.
+
+        Time 0 is the start of their window, or without one that of the earliest copied stream.
+        """
+        if not isinstance(packets, Packets):
+            raise TypeError(
+                f"add_packets takes demux(src).video or .audio, got {describe(packets)}"
             )
-        return self._added(_AudioTrack(self, stream, rate, channels))
+        self._add(packets, needs_pyav=True)
 
     def close(self) -> None:
         """Finish the file. After a failure there is none, and this raises."""
-        if self._encoder is None and not self._has_failed:
+        if self._state == "closed":
             return
         with self._encoding():
-            if not (self._tracks and all(track._count for track in self._tracks)):
+            if not (self._streams and all(each._count for each in self._tracks())):
                 raise ValueError(f"{self._output.name} would have a stream with nothing in it")
+            self._start()
             self._encoder.close()
             self._output.commit()
-        self._encoder = None
+        self._encoder, self._state = None, "closed"
 
     def __enter__(self) -> Self:
         return self
@@ -108,27 +150,47 @@ class Writer:
     ) -> None:
         if kind is None:
             self.close()
-        elif self._encoder is not None:
+        elif self._state != "closed":
             self._abandon()
 
-    def _check_unstarted(self) -> None:
-        if self._has_started:
+    def _add(self, stream: _Stream, needs_pyav: bool = False) -> _Stream:
+        if self._state != "adding":
             raise ValueError("add every stream before the first write()")
+        self._streams.append(stream)
+        self._needs_pyav |= needs_pyav
+        return stream
 
-    def _added(self, track: "Track") -> "Track":
-        self._tracks.append(track)
-        return track
+    def _tracks(self) -> list["Track"]:
+        return [each for each in self._streams if isinstance(each, Track)]
 
     def _start(self) -> None:
-        if not self._has_started:
-            self._has_started = True
+        if self._state != "adding":
+            return
+        self._state = "writing"
+        if self._needs_pyav:
+            self._encoder = PyavEncoder(self._output.path, self._muxer, self._options)
+        else:
+            require_ffmpeg()
+            from torchcodec.encoders import Encoder
+
+            self._encoder = Encoder()
+        whole = [each for each in self._streams if isinstance(each, Packets) and each.start is None]
+        earliest = min((each._stream_start or Fraction(0) for each in whole), default=None)
+        for each in self._streams:
+            if isinstance(each, Packets):
+                self._encoder.add_packets(each, earliest if each.start is None else each.start)
+            else:
+                each._open(self._encoder)
+        if self._needs_pyav:
+            self._encoder.open()
+        else:
             self._encoder.open_file_like(self._output, format=self._muxer)
 
     @contextmanager
     def _encoding(self) -> Iterator[None]:
         name = self._output.name
-        if self._encoder is None:
-            state = "was not written, after an error" if self._has_failed else "is closed"
+        if self._state in ("closed", "failed"):
+            state = "was not written, after an error" if self._state == "failed" else "is closed"
             raise ValueError(f"{name} {state}")
         try:
             yield
@@ -139,26 +201,26 @@ class Writer:
                 raise cause from None
             if type(error) is not RuntimeError:
                 raise
-            # torchcodec starts with the C++ function and line that raised it.
-            reason = str(error).rpartition(".cpp:")[2].lstrip("0123456789, ").strip()
-            hints = "".join(track._hint for track in self._tracks if "avcodec_open2" in reason)
+            reason = reason_of(error)
+            hints = "".join(track._hint for track in self._tracks() if "avcodec_open2" in reason)
             raise ValueError(f"cannot encode {name} as {self._muxer}: {reason}{hints}") from error
 
     def _abandon(self) -> None:
-        encoder, self._encoder, self._has_failed = self._encoder, None, True
+        encoder, self._encoder, self._state = self._encoder, None, "failed"
         with suppress(Exception):  # Its destructor would write to a file that is gone.
             encoder.close()
         self._output.discard()
 
 
-class Track:
+class Track(ABC):
     """One stream of a `Writer`."""
 
     #: Why its encoder may refuse to open.
     _hint = ""
 
-    def __init__(self, writer: Writer, stream: Any) -> None:
-        self._writer, self._stream, self._count = writer, stream, 0
+    def __init__(self, writer: Writer, settings: dict[str, Any]) -> None:
+        self._writer, self._settings, self._count = writer, settings, 0
+        self._stream: Any = None
 
     def write(self, data: Any) -> None:
         """Append frames or samples. Any error ends the file, which would have a gap."""
@@ -166,18 +228,19 @@ class Track:
             self._writer._start()
             self._count += self._append(data)
 
-    def _append(self, data: Any) -> int:
-        raise NotImplementedError
+    @abstractmethod
+    def _open(self, encoder: Any) -> None: ...
+
+    @abstractmethod
+    def _append(self, data: Any) -> int: ...
 
 
 class _VideoTrack(Track):
-    def __init__(
-        self, writer: Writer, stream: Any, shape: tuple[int, int, int], device: torch.device
-    ) -> None:
-        super().__init__(writer, stream)
-        self._shape, self._device = shape, device
-        if shape[1] % 2 or shape[2] % 2:
+    def _open(self, encoder: Any) -> None:
+        self._shape = (3, self._settings["height"], self._settings["width"])
+        if self._shape[1] % 2 or self._shape[2] % 2:
             self._hint = "; yuv420p needs even sides, so crop, or pass pixel_format='yuv444p'"
+        self._stream = encoder.add_video(**self._settings)
 
     def _append(self, data: Any) -> int:
         if (frames := as_frames(data)).shape[1:] != self._shape:
@@ -185,56 +248,18 @@ class _VideoTrack(Track):
                 f"the stream takes frames of {self._shape}, got {(*frames.shape[1:],)}"
             )
         if len(frames):
-            self._stream.add_frames(frames.to(self._device).contiguous())
+            self._stream.add_frames(frames.to(self._settings["device"]).contiguous())
         return len(frames)
 
 
 class _AudioTrack(Track):
-    def __init__(self, writer: Writer, stream: Any, rate: int, channels: int) -> None:
-        super().__init__(writer, stream)
-        self._rate, self._channels = rate, channels
+    def _open(self, encoder: Any) -> None:
+        self._stream = encoder.add_audio(**self._settings)
 
     def _append(self, data: Any) -> int:
-        samples, _ = as_float_samples(data, self._rate)
-        if len(samples) != self._channels:
-            raise ValueError(f"the stream has {self._channels} channels, got {samples.shape}")
+        samples, _ = as_float_samples(data, self._settings["sample_rate"])
+        if len(samples) != (channels := self._settings["num_channels"]):
+            raise ValueError(f"the stream has {channels} channels, got {samples.shape}")
         if samples.shape[1]:
             self._stream.add_samples(torch.from_numpy(samples))
         return int(samples.shape[1])
-
-
-def as_tensor(data: Any) -> torch.Tensor:
-    """Return a tensor, an array or the pixels of a `Video` as a tensor."""
-    data = data.data if hasattr(data, "pts_seconds") else data
-    if not isinstance(data, torch.Tensor | np.ndarray):
-        raise TypeError(f"expected pixels as a tensor or an array, got {describe(data)}")
-    return data if isinstance(data, torch.Tensor) else torch.from_numpy(np.array(data))
-
-
-def as_frames(data: Any) -> torch.Tensor:
-    given = as_tensor(data)
-    frames = given[None] if given.ndim == 3 else given
-    if frames.ndim != 4 or frames.dtype != torch.uint8 or frames.shape[1] not in (1, 3):
-        raise TypeError(
-            f"frames must be uint8 (T, 3, H, W) or (T, 1, H, W), got {given.dtype} "
-            f"{tuple(given.shape)}; scale floats to 0..255, and permute channels that come last"
-        )
-    return frames.expand(-1, 3, -1, -1)
-
-
-def as_float_samples(data: Any, sample_rate: int | None) -> tuple[NDArray[np.float32], int]:
-    """Return an `Audio`'s samples and rate, or bare samples and `sample_rate`."""
-    if hasattr(data, "sample_rate"):
-        if sample_rate not in (None, data.sample_rate):
-            raise ValueError(
-                f"the audio is at {data.sample_rate} Hz, not {sample_rate}; resample it with "
-                f"convert_audio(audio, sample_rate={sample_rate})"
-            )
-        data, sample_rate = data.data, data.sample_rate
-    elif sample_rate is None:
-        raise TypeError("bare samples need a sample_rate")
-    given: Any = as_samples(data)
-    samples = convert_audio(Audio(given, sample_rate)).data.numpy()
-    if not np.isfinite(samples).all():
-        raise ValueError("the samples hold NaN or infinity")
-    return samples, sample_rate

@@ -242,9 +242,7 @@ def test_bad_input(recordings):
     with pytest.raises(sn.FormatError, match="the buffer of 900 bytes"):
         media.load_audio(b"no sound " * 100)
     for name in ("a.wav", "a.flac", "a.mp3"):
-        with pytest.raises(
-            ValueError, match="from 7 s to its end: its samples run from 0 s to 5 s"
-        ):
+        with pytest.raises(ValueError, match="from 7 s to its end, only from 0 s to 5 s"):
             media.load_audio(recordings / name, start=7)
         with pytest.raises(ValueError, match="no audio from 1e"):
             next(media.stream_audio(recordings / name, 10, start=1e30))

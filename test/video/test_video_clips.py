@@ -1,5 +1,6 @@
 """Clips as field operations, `video_folder` and the example."""
 
+import re
 import runpy
 import shutil
 import tarfile
@@ -134,4 +135,4 @@ def test_the_example_trains_and_validates(classes, capsys, monkeypatch):
     )
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "video_classifier.py"))
     example["main"]([str(classes), "--epochs=1", "--batch-size=2", "--frames=4", "--size=16"])
-    assert "epoch 1: loss" in capsys.readouterr().out
+    assert re.search(r"epoch 1: loss \d+\.\d", capsys.readouterr().out)

@@ -80,7 +80,7 @@ def test_probe():
     assert info.streams == (info.video, info.audio)
     assert (info.video.codec, info.video.height, info.video.width) == ("h264", 48, 64)
     assert (info.video.fps, info.video.num_frames, info.video.duration_seconds) == (25, 160, 6.4)
-    assert (info.audio.index, info.audio.sample_rate, info.audio.channels) == (1, 8000, 1)
+    assert (info.audio.index, info.audio.sample_rate, info.audio.num_channels) == (1, 8000, 1)
     assert media.probe(video("late.mkv")).video.start_seconds == 5
     assert media.probe(video("late.mkv")).audio is None
 
