@@ -12,6 +12,8 @@ from graphs import indexed, stream
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
+from spdl_nodes.io._marked import EncodedImage, JsonArray, JsonObject, RawImage
+from spdl_nodes.nodes import cache_format
 
 FROZEN = Path(__file__).parent / "frozen"
 RAMP = {"image": np.arange(256, dtype=np.uint8).reshape(16, 16)}
@@ -84,3 +86,21 @@ def test_a_version_1_cache_is_read(tmp_path):
     shutil.copy(FROZEN / "cache_v1.sqlite", tmp_path / "cache.sqlite")
     for node in cached(tmp_path, pytest.fail):
         assert repr(list(node)) == repr([sample(0), sample(1)])
+
+
+def test_a_version_1_cache_item_keeps_the_marks_that_choose_decoders():
+    encoded, raw, document, array = cache_format.decode(
+        (FROZEN / "cache_marks_v1.bin").read_bytes()
+    )
+    assert [type(each) for each in (encoded, raw, document, array)] == [
+        EncodedImage,
+        RawImage,
+        JsonObject,
+        JsonArray,
+    ]
+    assert (encoded, raw.tolist(), document, array) == (b"jpeg", [[[1, 2, 3]]], {"a": [1]}, [None])
+
+
+def test_every_frozen_file_is_read_by_a_test():
+    tests = "".join(path.read_text() for path in FROZEN.parent.rglob("test_*.py"))
+    assert [path.name for path in FROZEN.iterdir() if f'"{path.name}"' not in tests] == []
