@@ -101,8 +101,10 @@ def _quick_values(texts: list[str]) -> list[Any]:
     values: list[Any] = []
     # What it refuses, such as NaN, tends to recur, so the rest are not tried.
     with suppress(ValueError, msgspec.DecodeError, RecursionError):
-        for text in texts:
-            values.append(_decode(text) if len(text) <= _MOST_QUICK_CHARS else None)
+        if max(map(len, texts), default=0) <= _MOST_QUICK_CHARS:
+            values += map(_decode, texts)  # An error leaves the values before it.
+        else:
+            values += (_decode(text) if len(text) <= _MOST_QUICK_CHARS else None for text in texts)
     return values + [None] * (len(texts) - len(values))
 
 
