@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -19,16 +20,24 @@ YUV = {"video_size": "64x48", "pixel_format": "yuv420p", "framerate": 10}
 
 
 def streams(path):
-    entries = "-show_streams -show_packets -show_data_hash md5 -of json"
-    found = json.loads(ffmpeg(entries, path, program="ffprobe"))
-    return [
-        {**each, "packets": [p for p in found["packets"] if p["stream_index"] == each["index"]]}
-        for each in found["streams"]
-    ]
+    """Return each stream's codec and header, and its packets with their times."""
+    with av.open(path) as container:
+        packets = [each for each in container.demux() if each.size]
+        return [
+            {
+                "codec": (stream.codec_context.name, stream.codec_context.extradata),
+                "packets": [
+                    (bytes(each), round(float(each.pts * each.time_base), 3))
+                    for each in packets
+                    if each.stream is stream
+                ],
+            }
+            for stream in container.streams
+        ]
 
 
 def timed(stream):
-    return [(p["data_hash"], round(float(p["pts_time"]), 3)) for p in stream["packets"]]
+    return stream["packets"]
 
 
 @pytest.mark.parametrize("format", ["s16le", "mulaw"])
@@ -114,7 +123,7 @@ def test_packets_are_written_as_ffmpeg_copies_them(recordings, tmp_path, name):
     ffmpeg("-i", film := recordings / "film.mp4", "-c copy", copied := tmp_path / f"their_{name}")
     media.remux(tmp_path / name, pickle.loads(pickle.dumps(media.demux(film))))
     for ours, theirs in zip(streams(tmp_path / name), streams(copied), strict=True):
-        assert ours["extradata_hash"] == theirs["extradata_hash"]
+        assert ours["codec"] == theirs["codec"] and timed(theirs)
         assert timed(ours) == [(data, pytest.approx(at, abs=0.0011)) for data, at in timed(theirs)]
 
 
@@ -137,7 +146,7 @@ def test_a_filtered_window_of_packets_keeps_its_frames_sound_and_rotation(record
     window = media.demux(film, start=1.2, stop=1.6)
     video = media.filter_packets(window.video, "h264_metadata=level=4")
     media.remux(part := tmp_path / "part.mp4", video, window.audio)
-    written = streams(part)[0]
+    written = json.loads(ffmpeg("-show_streams -of json", part, program="ffprobe"))["streams"][0]
     assert (written["level"], written["color_space"]) == (40, "bt709")
     assert written["side_data_list"][0]["rotation"] == 90
     frames = media.load_video(part, stop=0.4).data
@@ -157,7 +166,7 @@ def test_copied_and_encoded_streams_share_a_file(recordings, tmp_path):
         track = writer.add_audio(RATE, 2, codec="pcm_f32le")
         track.write(samples[:, :999]), track.write(samples[:, 999:])
     original = streams(film)
-    assert timed(streams(dubbed)[0]) == timed(original[0])
+    assert timed(streams(dubbed)[0]) == timed(original[0]) and len(timed(original[0])) == 20
     assert ffmpeg("-i", dubbed, "-f f32le -") == samples.T.tobytes()
     assert dubbed.read_bytes().index(b"moov") < dubbed.read_bytes().index(b"mdat")
 
@@ -174,7 +183,7 @@ def test_copied_and_encoded_streams_share_a_file(recordings, tmp_path):
 def test_a_video_takes_an_audio_codec(tmp_path):
     frames, audio = torch.zeros(5, 3, 16, 16, dtype=torch.uint8), media.Audio(sound(0.5), RATE)
     media.save_video(path := tmp_path / "a.mkv", frames, 10, audio=audio, audio_codec="pcm_f32le")
-    assert [each["codec_name"] for each in streams(path)] == ["h264", "pcm_f32le"]
+    assert [each["codec"][0] for each in streams(path)] == ["h264", "pcm_f32le"]
     assert ffmpeg("-i", path, "-f f32le -") == audio.data.T.tobytes()
     for codec, message in (("nosuch", "no encoder 'nosuch'"), ("libopus", "libopus at 22050")):
         with pytest.raises(ValueError, match=rf"b\.mkv.*{message}"):
