@@ -22,6 +22,7 @@ def parse(arguments: list[str] | None) -> Options:
     add("--jobs", nargs="+", default=usual.jobs, choices=JOBS, help="only these graphs")
     add("--hang-seconds", type=float, default=usual.hang_seconds, help="the longest silence")
     add("--grace-seconds", type=float, default=usual.grace_seconds, help="for workers to end")
+    add("--torch-workers", type=float, default=usual.torch_workers, help="a share of new graphs")
     add("--sabotage", nargs="+", default=[], choices=sabotage.KINDS, help="to see a check fail")
     return Options(**vars(parser.parse_args(arguments)))
 

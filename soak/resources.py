@@ -14,7 +14,7 @@ from soak.report import Report
 #: By how much the least reading of a run's last third may exceed that of its middle third. The
 #: first third is warm-up. A leak raises the least reading, and work in flight does not.
 BOUNDS = {
-    "memory (MiB)": 32,
+    "memory in MiB": 32,
     "threads": 12,
     "descriptors": 12,
     "processes": 2,

@@ -16,7 +16,7 @@ def shared_memory_path(folder: Path) -> Path:
 
 class Saboteur:
     def __init__(self, kinds: list[str], folder: Path) -> None:
-        self.kinds, self.folder = kinds, folder
+        self.kinds, self.folder = list(kinds), folder
         self.leaked: list[object] = []
 
     def spoil(self, lines: list[str], step: int) -> list[str]:
@@ -30,6 +30,7 @@ class Saboteur:
         if "hang" in self.kinds and step == 4:
             threading.Event().wait()
         if "raise" in self.kinds and step == 4:
+            self.kinds.remove("raise")
             raise RuntimeError("sabotage")
         if "crash" in self.kinds and step == 4:
             os._exit(7)
@@ -43,9 +44,9 @@ class Saboteur:
         """Leak some of everything. The process and the file also outlast the trainer."""
         if "leak" not in self.kinds:
             return
-        self.leaked += [b"x" * (48 << 20), *(subprocess.Popen(["sleep", "600"]) for _ in range(8))]
+        self.leaked += [b"x" * (48 << 20), *(subprocess.Popen(["sleep", "600"]) for _ in range(4))]
         with shared_memory_path(self.folder).open("a+b", buffering=0) as file:
             file.write(b"x")
-            for _ in range(80):
+            for _ in range(60):
                 self.leaked.append(mmap.mmap(file.fileno(), 1))  # It holds a descriptor too.
                 threading.Thread(target=threading.Event().wait, daemon=True).start()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import spdl_nodes
 from soak import data, resources, server
 from soak.child import Child, Tell, adopt_orphans
 from soak.graphs import Setup
@@ -28,6 +29,8 @@ class Options:
     hang_seconds: float = 120
     #: Workers may outlive their trainer for this long.
     grace_seconds: float = 20
+    #: The share of new graphs that run on processes, of those whose workers import torch.
+    torch_workers: float = 0.02
     sabotage: list[str] = field(default_factory=list)
 
 
@@ -61,6 +64,8 @@ class Supervisor:
         return self.report
 
     def prepare(self) -> None:
+        for name in "DataLoader", "read_beton", "read_jsonl", "read_webdataset":
+            getattr(spdl_nodes, name)  # Imported here, or else again after every kill.
         writer = Child(self.folder / "data.log", _write_data, self.folder, self.options.jobs)
         writer.process.join()
         writer.kill()
@@ -134,7 +139,9 @@ class Supervisor:
 
     def start_trainer(self, name: str, kind: type) -> None:
         setup, options = Setup(self.folder, self.url), self.options
-        plan = Plan(setup, options.jobs, options.sabotage, options.grace_seconds)
+        plan = Plan(
+            setup, options.jobs, options.sabotage, options.grace_seconds, options.torch_workers
+        )
         self.start(name, train, kind, plan, self.rng.getrandbits(64))
         self.batches_to_live = self.rng.randint(1, self.rng.choice([20, LONGEST_LIFE]))
 

@@ -33,6 +33,7 @@ class Plan:
     jobs: list[str]
     sabotage: list[str]
     grace_seconds: float
+    torch_workers: float
 
     def should_stop(self) -> bool:
         return (self.setup.folder / "stop").exists()
@@ -89,7 +90,8 @@ class Trainer:
     def build(self, place: Place) -> Any:
         """Return the job's graph at `place`, with any settings."""
         job, rng = JOBS[self.plan.jobs[place.job]], self.rng
-        backend = "process" if rng.random() < (0.5 if job.starts_quickly else 0.02) else "thread"
+        on_processes = 0.5 if job.starts_quickly else self.plan.torch_workers
+        backend = "process" if rng.random() < on_processes else "thread"
         workers = rng.randint(1, 2) if backend == "process" else rng.randint(0, 4)
         setup = replace(self.plan.setup, workers=workers, backend=backend, depth=rng.randint(0, 3))
         graph = job.build(setup)

@@ -16,9 +16,10 @@ def run(module: str, *arguments: str) -> tuple[int, str]:
         old.unlink()
     options = f"log_path='{WORK}/report' suppressions='{HERE}/suppressions.txt'"
     environment = {"LD_PRELOAD": runtime(), "TSAN_OPTIONS": options, "PYTHONPATH": str(ROOT)}
-    settings = [f"{name}={value}" for name, value in environment.items()]
-    command = ["env", *settings, sys.executable, "-m", module, *arguments]
-    code = subprocess.run(command, cwd=WORK, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
+    # The sanitizer would not see memory change hands in Arrow's own allocator.
+    environment |= {"ARROW_DEFAULT_MEMORY_POOL": "system", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, "-m", module, *arguments]
+    code = subprocess.run(command, cwd=WORK, env=os.environ | environment).returncode
     return code, "".join(path.read_text(errors="replace") for path in WORK.glob("report.*"))
 
 

@@ -9,7 +9,7 @@
 #include <atomic>
 
 namespace {
-constexpr int kLongestWaitMs = 20;
+constexpr int kLongestWaitMs = 100;
 std::atomic<long> entered, inside;
 std::atomic<bool> is_waiting;
 thread_local long ticket, releases, meetings;

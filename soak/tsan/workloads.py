@@ -4,6 +4,8 @@ filled, and returns what several threads then call at once, on the same inputs.
 
 import gzip
 import io
+import tempfile
+import threading
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -19,6 +21,7 @@ from PIL import Image
 import spdl_nodes as sn
 from fuzz import writers
 from soak import data
+from soak.tsan.meeting import THREADS
 from spdl_nodes import media
 from spdl_nodes import tables as T
 from spdl_nodes import vision as V
@@ -146,13 +149,22 @@ def archives(folder: Path) -> Work:
     for name, content in files.items():
         (folder / name).write_bytes(content)
     array, packed = writers.npy(_noise(9)), gzip.compress(records)
+    start = threading.Barrier(THREADS)
+
+    def read(reader: Callable[..., sn.Node], name: str, **options: Any) -> list[Any]:
+        """With a shared cache, only one thread would build the index."""
+        node = reader(folder / name, cache_dir=tempfile.mkdtemp(dir=folder), **options)
+        if threading.current_thread() is not threading.main_thread():
+            start.wait(60)
+        return _first(node)
+
     return lambda: [
         [bytes(content) for _, content in islice(sn.io.iter_tar(files["a.tar"]), 9)],
         [len(record) for each in (records, packed) for record in sn.io.iter_tfrecord(each)],
         [sn.io.parse_example(example), sn.io.load_npy(array)],
-        [_first(sn.read_tar(folder / "a.tar", indexed=indexed)) for indexed in (True, False)],
-        _first(sn.read_zip(folder / "a.zip")),
-        _first(sn.read_tfrecord(folder / "a.tfrecord", parse=False)),
+        [read(sn.read_tar, "a.tar", indexed=indexed) for indexed in (True, False)],
+        read(sn.read_zip, "a.zip"),
+        read(sn.read_tfrecord, "a.tfrecord", parse=False),
     ]
 
 
