@@ -21,7 +21,7 @@ from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.limits import own_cpus
 from spdl_nodes.engine.options import check_backend
 from spdl_nodes.engine.pool import Inbox, Job, Pool, Worker, worker_class
-from spdl_nodes.engine.work import Outcome, measured, placed
+from spdl_nodes.engine.work import Outcome
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,7 +29,6 @@ R = TypeVar("R")
 _EXIT_SECONDS = 5  # Idle workers end at once. Only an abandoned one takes this long.
 # A larger function is sent only once a worker has said that it lacks it.
 _SENT_WITH_EACH_TASK = 1 << 16
-_LACKS_TASK = b""
 
 
 class ExecutorBackend:
@@ -89,7 +88,7 @@ class ExecutorBackend:
             return
         try:
             result = future.result()
-            if isinstance(result, bytes) and result == _LACKS_TASK:
+            if isinstance(result, bytes) and result == shipment.LACKS_TASK:
                 self._send(_Call(job, whole=True))
                 return
             job.finish(shipment.read_reply(result) if isinstance(result, bytes) else result)
@@ -116,19 +115,8 @@ class _Call:
         job.started = perf_counter()
         token, task = shipment.once(job.task, shipment.as_bytes)
         arguments = (pickling.dumps(job.keys), job.seconds, uuid.uuid4().hex)
-        if self._whole or len(task) <= _SENT_WITH_EACH_TASK:
-            return partial, (shipment.run_packed, token, task, *arguments)
-        return partial, (_run_if_known, token, *arguments)
-
-
-def _run_if_known(token: str, keys: bytes, seconds: float, nonce: str) -> bytes:
-    if (task := shipment._unpacked.get(token)) is None:
-        return _LACKS_TASK
-    try:
-        outcome = measured(task, pickling.loads_from_parent(keys), seconds)
-        return pickling.dumps(placed(outcome), for_parent=True)
-    except BaseException as error:
-        return pickling.dumps(error, for_parent=True)
+        sent = task if self._whole or len(task) <= _SENT_WITH_EACH_TASK else None
+        return partial, (shipment.run_packed, token, sent, *arguments)
 
 
 class _PriorityQueue:

@@ -8,6 +8,8 @@ import torch
 from numpy.random import Generator
 from torch.overrides import TorchFunctionMode
 
+from spdl_nodes.engine.errors import describe
+
 _TAKE_A_GENERATOR = frozenset(
     [getattr(torch, name) for name in ("rand", "randn", "randint", "randperm", "normal")]
     + [torch.rand_like, torch.randn_like, torch.randint_like]
@@ -71,5 +73,5 @@ def seeded(transform: Callable[[Any], Any]) -> Callable[[Any, Generator], Any]:
     True
     """
     if not callable(transform):
-        raise TypeError(f"seeded takes a function or a transform, got {transform!r}")
+        raise TypeError(f"seeded takes a function or a transform, got {describe(transform)}")
     return _Seeded(transform)

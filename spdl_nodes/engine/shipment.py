@@ -17,6 +17,8 @@ from spdl_nodes.engine.work import Outcome, measured, placed
 P = TypeVar("P")
 
 _KEPT_BY_A_WORKER = 16
+#: The reply of a worker that was sent only the token of a task that it does not hold.
+LACKS_TASK = b""
 
 
 def pack(cargo: Any, on_buffer: pickling.OnBuffer | None = None) -> bytes:
@@ -50,20 +52,28 @@ def as_bytes(task: Any) -> tuple[str, bytes]:
 _unpacked: OrderedDict[str, Any] = OrderedDict()
 
 
-def run_packed(token: str, task: bytes, keys: bytes, seconds: float, nonce: str = "") -> bytes:
+def run_packed(
+    token: str, task: bytes | None, keys: bytes, seconds: float, nonce: str = ""
+) -> bytes:
     """Run a task in a sub-interpreter, or in a worker of somebody else's executor.
 
     `nonce` keeps an executor that caches equal calls from doing so.
     """
     try:
-        outcome = measured(_unpack(token, task), pickling.loads_from_parent(keys), seconds)
+        if (unpacked := _unpack(token, task)) is None:
+            return LACKS_TASK
+        outcome = measured(unpacked, pickling.loads_from_parent(keys), seconds)
         return pickling.dumps(placed(outcome), for_parent=True)
     except BaseException as error:  # The caller's own way of passing it on would lose its type.
         return pickling.dumps(error, for_parent=True)
 
 
-def _unpack(token: str, task: bytes) -> Any:
-    unpacked = _unpacked[token] = _unpacked.pop(token, None) or pickling.loads_from_parent(task)
+def _unpack(token: str, task: bytes | None) -> Any:
+    if (unpacked := _unpacked.pop(token, None)) is None:
+        if task is None:
+            return None
+        unpacked = pickling.loads_from_parent(task)
+    _unpacked[token] = unpacked
     while len(_unpacked) > _KEPT_BY_A_WORKER:
         _unpacked.popitem(last=False)
     return unpacked

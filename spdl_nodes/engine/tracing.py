@@ -13,6 +13,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from spdl_nodes.engine.errors import describe
+
 _log = logging.getLogger("spdl_nodes")
 _SPANS_KEPT = 1_000_000
 # torch's traces count from the last multiple of this, so that microseconds keep their precision.
@@ -64,7 +66,7 @@ def trace(path: str | os.PathLike[str], profiler: Any = None) -> Iterator[None]:
     if spans is not None:
         raise RuntimeError("a trace is already being made; one covers all graphs of this process")
     if profiler is not None and not hasattr(profiler, "export_chrome_trace"):
-        raise TypeError(f"profiler must be a torch.profiler.profile(...), got {profiler!r}")
+        raise TypeError(f"profiler must be a torch.profiler.profile(...), got {describe(profiler)}")
     with open(path, "w", encoding="utf-8") as file:  # Now, so that a bad path wastes no run.
         kept = spans = deque(maxlen=_SPANS_KEPT)
         begun = math.inf

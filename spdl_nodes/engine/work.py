@@ -156,7 +156,8 @@ class Work:
         seed, read_cpu = 0, 0.0 if read_times is None else thread_time()
         started = last = perf_counter()
         deadline = started + seconds
-        for key in keys:
+        rest, hurries = iter(keys), times is None and plain and not prepares and progress is None
+        for key in rest:
             if progress is not None:
                 progress[0] = len(outputs)
             item = key
@@ -174,6 +175,11 @@ class Work:
             try:
                 # The first call also shows whether the function is async in disguise.
                 outputs.append(function(item) if plain and outputs else apply(item, seed))
+                if hurries and perf_counter() <= deadline:  # The same, for very cheap items.
+                    for item in rest:
+                        outputs.append(function(item))
+                        if perf_counter() > deadline:
+                            break
             except Exception as error:
                 failures.append(len(outputs))
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))

@@ -159,6 +159,18 @@ class Collate(Map[T]):
     def __init__(self, node: Node[Any], function: Any, options: Options) -> None:
         super().__init__(node, default_collate if function is None else function, options)
 
+    def _settled(self, results: Iterator[Result], tally: Tally, epoch: Epoch) -> Iterator[Chunk]:
+        batched = any(self._kinds[kind] for kind in ("batch", "bucket", "group_by"))
+        return super()._settled(results if batched else map(_hinted, results), tally, epoch)
+
+
+def _hinted(result: Result) -> Result:
+    outcome = result[1]
+    for offset in outcome.failed:
+        if (failed := outcome.outputs[offset]).item is not None:
+            failed.error.add_note("collate takes a list of samples; is .batch(size) missing?")
+    return result
+
 
 class Filter(Transform[T]):
     _kind = _work_kind = "filter"

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import pickle
 import threading
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import plain
@@ -252,3 +252,16 @@ def test_shutting_an_executor_down_under_a_graph_is_an_error_not_a_hang():
     release.set()
     with pytest.raises(RuntimeError, match=r"shut ?down"):
         list(iter(node.next, None))
+
+
+def test_a_large_function_is_sent_only_to_an_executors_worker_that_lacks_it():
+    class Pickling(Executor):
+        def submit(self, call):
+            sizes.append(len(data := pickle.dumps(call)))
+            (future := Future()).set_result(pickle.loads(data)())
+            return future
+
+    sizes, table = [], list(range(100_000))
+    with indexed(range(9)).map(table.__getitem__, backend=Pickling(), workers=1) as node:
+        assert list(node) == list(range(9))
+    assert len(sizes) > 2 and sum(size > 100_000 for size in sizes) == 1

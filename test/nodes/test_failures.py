@@ -306,3 +306,9 @@ def test_adding_skip_is_refused_where_it_changes_the_cursor(then):
     next(strict)
     with pytest.raises(sn.StateMismatch, match="stream=True"):
         tolerant.load_state_dict(strict.state_dict())
+
+
+def test_collating_single_samples_points_to_batch():
+    with pytest.raises(KeyError) as caught:
+        next(sn.source([{"x": 1}]).collate())
+    assert any(".batch(size)" in note for note in caught.value.__notes__)
