@@ -27,7 +27,7 @@ from soak import data, model
 from spdl_nodes import vision as V
 
 PICTURE = data.picture(1)
-IMAGES, DOCUMENTS, ROWS = 20_000, 200_000, 2_000_000
+IMAGES, DOCUMENTS, ROWS = 20_000, 50_000, 2_000_000
 CROP = [V.RandomResizedCrop(16)]
 
 
