@@ -3,10 +3,14 @@
 import io
 import os
 import stat
+import threading
 import zlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from spdl_nodes.storage.errors import changed
+
+T = TypeVar("T")
 
 _SAMPLED_BYTES = 1 << 16
 
@@ -45,6 +49,7 @@ class LocalStream(Stream):
     def __init__(self, path: str, offset: int, version: str | None) -> None:
         self.name = path
         self._version: str | None = None
+        self._in_use = threading.Lock()
         self._file = io.FileIO(path)
         try:
             if version is not None and version != self.version:
@@ -71,21 +76,36 @@ class LocalStream(Stream):
         return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def readinto(self, buffer: Any) -> int:
-        return self._file.readinto(buffer) or 0
+        return self._use(self._file.readinto, buffer) or 0
 
     def readall(self) -> bytes:
-        return self._file.readall()
+        return self._use(self._file.readall)
 
     def seekable(self) -> bool:
         return self._file.seekable()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        return self._file.seek(offset, whence)
+        return self._use(self._file.seek, offset, whence)
 
     def fileno(self) -> int:
         return self._file.fileno()
 
     def close(self) -> None:
-        if hasattr(self, "_file"):
-            self._file.close()
         super().close()
+        if hasattr(self, "_file") and self._in_use.acquire(blocking=False):
+            try:
+                self._file.close()
+            finally:
+                self._in_use.release()
+
+    def _use(self, call: Callable[..., T], *arguments: Any) -> T:
+        """Keep the descriptor until the call is over, even if another thread closes the stream.
+
+        Its number could go to the next file that is opened, which would lose bytes to this call.
+        """
+        try:
+            with self._in_use:
+                return call(*arguments)
+        finally:
+            if self.closed:
+                self.close()
