@@ -1,4 +1,4 @@
-"""Write docs/api/ from the docstrings of the public names: `python scripts/api_reference.py`."""
+"""Write docs/api/ from the docstrings of the public names: `python -m scripts.api_reference`."""
 
 import enum
 import inspect
@@ -11,14 +11,12 @@ from types import ModuleType
 from typing import Any
 
 import spdl_nodes as sn
+from scripts.public_names import RECEIVED, exports, is_method, members
 
 FOLDER = Path(__file__).resolve().parent.parent / "docs" / "api"
 NOTICE = "<!-- Made from the docstrings by scripts/api_reference.py. Edit those. -->"
 WIDTH = 100
-
-
-def is_ours(thing: Any) -> bool:
-    return getattr(thing, "__module__", "").startswith("spdl_nodes")
+PROPERTIES = property | cached_property
 
 
 class Text(str):
@@ -77,29 +75,22 @@ def prose(thing: Any) -> Iterator[str]:
         yield re.sub(r"\bdocs/(\w+\.md)", r"[\1](../\1)", paragraph)
 
 
-def members(owner: type) -> Iterator[tuple[str, Any]]:
-    """Give the public methods and properties that one of our classes defines or inherits."""
-    seen = set()
-    for base in filter(is_ours, owner.__mro__):
-        for name, member in vars(base).items():
-            is_method = inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)
-            is_property = isinstance(member, property | cached_property)
-            if name not in seen and not name.startswith("_") and (is_method or is_property):
-                seen.add(name)
-                if member.__doc__:
-                    yield name, member if is_property else getattr(owner, name)
-
-
 def entry(name: str, thing: Any, level: int) -> Iterator[str]:
     yield f"{'#' * level} {name}"
     if inspect.isclass(thing) and issubclass(thing, enum.Enum):
         yield f"One of {', '.join(f'`{member.name}`' for member in thing)}."
-    elif callable(thing):
+    elif callable(thing) and name not in RECEIVED:
         yield f"```python\n{signature(name, thing)}\n```"
     yield from prose(thing)
-    if inspect.isclass(thing):
-        for member_name, member in sorted(members(thing)):
-            yield from entry(f"{name}.{member_name}", member, level + 1)
+    found = members(thing) if inspect.isclass(thing) else {}
+    methods = {key: getattr(thing, key) for key, each in found.items() if is_method(each)}
+    properties = {key: each for key, each in found.items() if isinstance(each, PROPERTIES)}
+    attributes = sorted(found.keys() - methods.keys() - properties.keys())
+    if attributes and name in RECEIVED:
+        yield f"Attributes: {', '.join(f'`{key}`' for key in attributes)}."
+    for key, member in sorted((methods | properties).items()):
+        if member.__doc__:
+            yield from entry(f"{name}.{key}", member, level + 1)
 
 
 def page(title: str, module: ModuleType | None, things: dict[str, Any]) -> str:
@@ -109,14 +100,9 @@ def page(title: str, module: ModuleType | None, things: dict[str, Any]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def public(module: ModuleType) -> dict[str, Any]:
-    things = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
-    return {name: thing for name, thing in things.items() if not inspect.ismodule(thing)}
-
-
 def pages() -> dict[str, str]:
     """Return the text of each page by its file's name."""
-    top = public(sn)
+    top = dict(exports(sn))
     made = {
         "node.md": page("sn.Node", None, {"Node": top.pop("Node")}),
         "spdl_nodes.md": page("spdl_nodes", sn, top),
@@ -127,7 +113,7 @@ def pages() -> dict[str, str]:
     ]
     for name in sn._SUBMODULES:
         module = import_module(f"spdl_nodes.{name}")
-        made[f"{name}.md"] = page(f"sn.{name}", module, public(module))
+        made[f"{name}.md"] = page(f"sn.{name}", module, exports(module))
         summary = inspect.getdoc(module).partition("\n")[0].partition(" See docs/")[0]
         rows.append(f"| [sn.{name}]({name}.md) | {summary.rstrip('.:')} |")
     table = "\n".join(["| Page | Holds |", "|---|---|", *rows])
