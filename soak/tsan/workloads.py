@@ -25,6 +25,8 @@ from soak.tsan.meeting import THREADS
 from spdl_nodes import media
 from spdl_nodes import tables as T
 from spdl_nodes import vision as V
+from spdl_nodes.io import _native_image
+from spdl_nodes.io._image_pipeline import ImagePipeline
 
 Work = Callable[[], Any]
 #: The parsers keep the GIL for less.
@@ -67,7 +69,10 @@ def decoding(folder: Path) -> Work:
             return str(error)
 
     damaged = [files[0][:2000], files[1][:2000], files[0][:100]]
-    return lambda: [decode(content) for content in files + damaged]
+    return lambda: [
+        [decode(content) for content in files + damaged],
+        _native_image.jpeg_orientation(memoryview(files[0])),  # For decoders other than ours.
+    ]
 
 
 def augmentation(folder: Path) -> Work:
@@ -109,9 +114,6 @@ def beton(folder: Path) -> Work:
 
 
 def video(folder: Path) -> Work:
-    from spdl_nodes.io import _native_image
-    from spdl_nodes.io._image_pipeline import ImagePipeline
-
     paths = [folder / "video" / name for name in ("1.mp4", "2.mp4", "3.mkv")]
     batches = sn.source([{"video": sn.File(path)} for path in paths]).batch(3)
     steps = [media.RandomClip(4, 2), V.RandomResizedCrop(16)]
@@ -132,7 +134,8 @@ def audio(folder: Path) -> Work:
     soundfile.write(wide := folder / "wide.wav", samples, 8000, "PCM_24")
     # Pages are released only from a long recording.
     soundfile.write(long := folder / "long.wav", np.zeros((1 << 22, 2), np.int16), 8000)
-    paths = [folder / "audio" / name for name in ("0.wav", "1.flac")]
+    soundfile.write(folder / "audio" / "a.mp3", samples[:20_000], 44_100)
+    paths = [folder / "audio" / name for name in ("0.wav", "1.flac", "a.mp3")]
     return lambda: [
         [media.load_audio(path, sample_rate=11_025, channels=1).data for path in paths],
         [sn.io.parse_wav(content := wide.read_bytes()), sn.io.load_wav(content)],
