@@ -4,10 +4,10 @@ Both resume from a snapshot of their state at the start of a chunk, and a count 
 """
 
 import copy
+import logging
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any, TypeVar
 
 from torchdata.nodes import BaseNode
@@ -21,6 +21,8 @@ from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.operation import Operation
 
 T = TypeVar("T", covariant=True)
+
+_log = logging.getLogger("spdl_nodes")
 
 
 class Stepped(Operation[T]):
@@ -50,8 +52,7 @@ class Stepped(Operation[T]):
             start = {key: saved[key] for key in ("previous", "inputs") if key in saved}
             snapshot = stepper.snapshot()
             items = iter(stepper.node.__next__, _NEVER)
-            for _ in islice(items, count - since):
-                epoch.scope.check()
+            self._replay(items, range(since, count), epoch)
             for run in ([item] for item in items) if self._snapshots_always else timed_runs(items):
                 entry = {**(snapshot or start), **stepper.carried(), "since": since}
                 counts = range(count + 1, count + len(run) + 1)
@@ -69,6 +70,20 @@ class Stepped(Operation[T]):
         finally:
             if stepper is not None and stepper.released is not None:
                 stepper.released()
+
+    def _replay(self, items: Iterator[T], places: range, epoch: Epoch) -> None:
+        for place in places:
+            if next(items, _NEVER) is _NEVER:
+                # No error: a node that drops items at random could then not resume near its end.
+                _log.warning(
+                    "on resuming, stage %r ended after %d items, but the state is at item %d. Its "
+                    "data has changed, or its get_state() leaves something out.",
+                    self._label(),
+                    place,
+                    places.stop,
+                )
+                return
+            epoch.scope.check()
 
 
 def _cursor(key: str, entry: dict[str, Any], count: int) -> Cursor:

@@ -219,3 +219,40 @@ def test_their_epochs_survive_any_resume(then):
     for epoch in (1, 3, 0):
         node.set_epoch(epoch)
         assert list(node) == expected[epoch]
+
+
+class TheirCounter(tn.BaseNode):
+    def __init__(self, stop):
+        super().__init__()
+        self.stop = stop
+
+    def reset(self, initial_state=None):
+        super().reset(initial_state)
+        self.numbers = iter(range(self.stop))
+
+    def next(self):
+        return next(self.numbers)
+
+
+class OurCounter(sn.Node):
+    def __init__(self, stop):
+        super().__init__()
+        self.stop = stop
+
+    def reset(self, initial_state=None):
+        self.numbers = iter(range(self.stop))
+
+    def next(self):
+        return next(self.numbers)
+
+
+@pytest.mark.parametrize("node_class", [TheirCounter, OurCounter])
+@pytest.mark.parametrize("stop", [3, 4, 5, 9])
+def test_a_node_that_ends_while_it_is_replayed_warns(node_class, stop, caplog):
+    node, again = sn.source(node_class(9)), sn.source(node_class(stop))
+    pull(node, 5)
+    again.load_state_dict(node.state_dict())
+    again.set_epoch(0)
+    assert list(again) == list(range(5, stop))
+    warning = f"({node_class.__name__})' ended after {stop} items, but the state is at item 5"
+    assert warning in caplog.text if stop < 5 else not caplog.text
