@@ -214,7 +214,8 @@ class Shard(Rearranging[T]):
         behind = min(going, key=lambda cursor: cursor.get(key, 0), default={})
         dealt = behind.get(key, 0)
         handover.repeats(sum((each.get(key, 0) - dealt) // len(cursors) for each in going), self)
-        if len(going) < len(cursors) or any(each and key not in each for each in going):
+        uncounted = any(key not in each and self._owns_part_of(each) for each in going)
+        if uncounted or len(going) < len(cursors):
             handover.cannot_count("it is not known how far some ranks had read the stream")
         return {**self.input._hand_over(handover, [behind if dealt else {}]), key: dealt}
 

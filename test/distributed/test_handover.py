@@ -53,6 +53,11 @@ GRAPHS = {
         list(range(300)),
         False,
     ),
+    "dealt, then shuffled": (
+        lambda at: stream(range(300)).shard(*at, tail="exact").shuffle(buffer=7),
+        list(range(300)),
+        False,
+    ),
     "merge": (
         lambda at: sn.merge(odd(at), files(at).flat_map(iter), weights=[1, 2]),
         ODD + ROWS,
@@ -139,6 +144,20 @@ def test_ranks_that_each_know_one_old_state_lose_nothing(name, caplog):
         assert "2 of the 3 old ranks" in str(report) and str(report) in caplog.text
         seen += node
     assert not Counter(wanted) - Counter(seen)
+
+
+@pytest.mark.parametrize("steps", [3, 10])
+def test_only_a_place_in_the_stream_without_its_count_is_uncounted(steps):
+    build = GRAPHS["dealt, then shuffled"][0]
+    old, _ = job(build, 2)
+    for node in old:
+        pull(node, steps)
+    states = [saved(node) for node in old]
+    report = job(build, 3, states)[1]
+    assert (report.repeated, report.uncounted) == (6, ())
+    uncounted = json.loads(json.dumps(states).replace(".dealt", ".other"))
+    # In the first block, the place is still the stream's beginning.
+    assert bool(job(build, 3, uncounted)[1].uncounted) == (steps > 7)
 
 
 @pytest.fixture(scope="module")
