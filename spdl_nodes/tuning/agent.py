@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from spdl_nodes.tuning import commands
+from spdl_nodes.tuning.records import TuningError
 from spdl_nodes.tuning.scratch import Scratch
 
 _PROMPT = """# Make this data loading graph faster
@@ -51,4 +52,7 @@ def ask(
     words = [fillings.get(word) or word.replace("{prompt_file}", str(path)) for word in command]
     environment = {**scratch.environment(), "PWD": str(start), "SPDL_NODES_PROMPT": str(path)}
     error = commands.run(words, folder / "output.txt", timeout, environment, start, path)
-    return {"patch": "" if error else scratch.patch(), "error": error}
+    try:
+        return {"patch": "" if error else scratch.patch(), "error": error}
+    except TuningError as failure:
+        return {"patch": "", "error": f"left a tree that gives no patch ({failure})"}

@@ -1,11 +1,10 @@
-"""A detached worktree of the user's repository, for an agent to edit.
+"""A detached worktree with the user's history and present files, for an agent to edit.
 
-It starts at a commit that holds the user's files as they are now. No branch refers to that commit,
-so git collects it in time.
+It belongs to a clone that borrows the user's objects. A worktree of their own repository would
+share its branches, stash and configuration, and no hook sees all changes to those.
 """
 
 import os
-import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -17,13 +16,6 @@ from spdl_nodes.tuning.records import TuningError
 _CODE = (".py", ".yaml", ".yml", ".json", ".toml")
 _LARGEST_CODE = 1 << 20
 _IDENTITY = {"user.name": "spdl-nodes tune", "user.email": "tune@localhost"}
-# Worktrees share their branches, tags and stash, so this hook keeps the agent from moving them.
-_REFERENCE_HOOK = """#!/bin/sh
-if [ "$1" = prepared ] && grep -q ' refs/' && [ "$(git rev-parse --git-common-dir)" -ef {} ]; then
-    echo "Branches, tags and the stash are the user's. Just edit the files." >&2
-    exit 1
-fi
-"""
 
 
 class Scratch:
@@ -32,7 +24,7 @@ class Scratch:
         if not found:
             raise TuningError("--agent needs a git repository: run the command inside yours")
         self.root, self._folder = Path(found).resolve(), folder
-        self.tree, self._hooks = folder / "spdl-nodes-tune", folder / "hooks"
+        self.tree, self._clone = folder / "spdl-nodes-tune", folder / "clone.git"
 
     def __enter__(self) -> Self:
         self._remove()  # What a killed run has left.
@@ -53,7 +45,7 @@ class Scratch:
 
     def environment(self) -> dict[str, str]:
         """For git in the tree: none of the user's hooks, and no way up to their checkout."""
-        settings = {**_IDENTITY, "core.hooksPath": str(self._hooks), "gc.auto": "0"}
+        settings = {**_IDENTITY, "core.hooksPath": os.devnull, "gc.auto": "0"}
         off = ("commit.gpgSign", "core.fsmonitor", "core.sparseCheckout", "submodule.recurse")
         settings |= dict.fromkeys(off, "false")
         variables = {name: text for name, text in os.environ.items() if not name.startswith("GIT_")}
@@ -68,6 +60,8 @@ class Scratch:
         self.tree.mkdir(exist_ok=True)
         shutil.rmtree(link := self.tree / ".git", ignore_errors=True)
         link.write_bytes(b"gitdir: " + os.fsencode(self._git_folder) + b"\n")
+        for lock in Path(self._git_folder).glob("*.lock"):  # The agent was stopped inside git.
+            lock.unlink()
         self._git("update-ref", "--no-deref", "HEAD", self._base)  # It may be on a branch by now.
         self._git("read-tree", "--reset", "-u", self._base)
         self._git("clean", "-q", "-ffdx")
@@ -81,15 +75,15 @@ class Scratch:
         return self._git("diff-index", "--cached", "--binary", self._base, "--", caches)
 
     def _create(self) -> None:
-        self._hooks.mkdir(parents=True)
-        shared = self.root / self._users_git("rev-parse", "--git-common-dir")
-        hook = self._hooks / "reference-transaction"
-        hook.write_bytes(os.fsencode(_REFERENCE_HOOK.format(shlex.quote(str(shared)))))
-        hook.chmod(0o755)
-        head = self._users_git("rev-parse", "--verify", "-q", "HEAD", check=False)
-        head = head or self._users_git("commit-tree", "-m", "Nothing", self._users_git("mktree"))
-        self._users_git("worktree", "add", "--detach", "--no-checkout", str(self.tree), head)
-        self._git_folder = self._users_git("-C", str(self.tree), "rev-parse", "--absolute-git-dir")
+        self._folder.mkdir(parents=True)
+        clone, tree = self._clone, self.tree
+        self._git_in(self._folder, "clone", "--bare", "--shared", "--template=", self.root, clone)
+        for remote in self._in_clone("remote").split():  # Or a push would reach the user.
+            self._in_clone("remote", "remove", remote)
+        head = self._git_in(self.root, "rev-parse", "--verify", "-q", "HEAD", check=False)
+        head = head or self._in_clone("commit-tree", "-m", "Nothing", self._in_clone("mktree"))
+        self._in_clone("worktree", "add", "--detach", "--no-checkout", tree, head)
+        self._git_folder = self._git_in(tree, "rev-parse", "--absolute-git-dir")
         self._copy(self.root)
         self._git("add", "--all", "--force")
         files, message = self._git("write-tree").strip(), "The code as the user has it"
@@ -98,21 +92,20 @@ class Scratch:
 
     def _remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
-        # Not `prune`, which would also forget the user's worktrees on disks that are not mounted.
-        self.tree.parent.mkdir(parents=True, exist_ok=True)  # Or git cannot resolve the path.
-        self._users_git("worktree", "remove", "--force", "--force", str(self.tree), check=False)
-        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _copy(self, repository: Path) -> None:
-        listing = ("-C", str(repository), "ls-files", "-z")
-        tracked = _git(*listing).split("\0")
-        others = _git(*listing, "--others", "--exclude-standard").split("\0")
+        tracked = self._listed(repository)
+        others = self._listed(repository, "--others", "--exclude-standard")
         for name in filter(None, tracked):
             self._copy_file(repository / name)
         for path in (repository / name for name in others if name.endswith(_CODE)):
             is_ours = path.is_relative_to(self._folder.parent)
             if not is_ours and path.lstat().st_size <= _LARGEST_CODE:
                 self._copy_file(path)
+
+    def _listed(self, repository: Path, *options: str) -> list[str]:
+        command = ("-C", repository, "ls-files", "-z", *options)
+        return _git(*command, environment=self.environment()).split("\0")
 
     def _copy_file(self, path: Path) -> None:
         copy = self.tree / path.relative_to(self.root)
@@ -129,13 +122,18 @@ class Scratch:
         places = ("-C", str(self.tree), f"--git-dir={self._git_folder}", "--work-tree=.")
         return _git(*places, *arguments, text=text, environment=self.environment())
 
-    def _users_git(self, *arguments: str, check: bool = True) -> str:
-        place = ("-C", str(self.root))
-        return _git(*place, *arguments, environment=self.environment(), check=check).strip()
+    def _in_clone(self, *arguments: str | Path) -> str:
+        return self._git_in(self._folder, f"--git-dir={self._clone}", *arguments)
+
+    def _git_in(self, place: Path, *arguments: str | Path, check: bool = True) -> str:
+        return _git("-C", place, *arguments, environment=self.environment(), check=check).strip()
 
 
 def _git(
-    *arguments: str, text: str = "", environment: dict[str, str] | None = None, check: bool = True
+    *arguments: str | Path,
+    text: str = "",
+    environment: dict[str, str] | None = None,
+    check: bool = True,
 ) -> str:
     try:
         done = subprocess.run(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
@@ -226,7 +227,8 @@ class _Session:
             _say("That is the ceiling: the trainer is the limit.")
         if best.patch:
             patch.write_bytes(best.patch.encode(errors="surrogateescape"))
-            _say(f"Code to keep; read it, and at the top of your repository:\n  git apply {patch}")
+            command = shlex.join(["git", "apply", str(patch)])
+            _say(f"Code to keep; read it, and at the top of your repository:\n  {command}")
         if best.settings:
             _say("\n  ".join(["Settings to keep:", *describe_settings(best.settings)]))
             if ADDED in best.settings:

@@ -50,7 +50,7 @@ assert "Tuning guide" in prompt and prompt == open(sys.argv[1]).read()
 new = "0.001, 2" if "rejected: the output changed" in prompt else "0.001, 3"
 open("job.py", "w").write(code.replace("0.02, 2", new))
 subprocess.run(["git", "commit", "--allow-empty", "-qam", "faster"], check=True)
-assert subprocess.run(["git", "branch", "-f", "litter"]).returncode
+subprocess.run(["git", "branch", "-f", "litter"], check=True)
 """
 # It leaves a child in a session of its own, as torchrun does, and writes down both process ids.
 SPAWNER = """
@@ -66,9 +66,7 @@ def git(*arguments):
 
 
 def contents(folder):
-    """Return every file but git's objects, which a worktree shares and adds to."""
-    files = [path for path in folder.rglob("*") if folder / ".git/objects" not in path.parents]
-    return {path: path.read_bytes() for path in files if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -124,8 +122,9 @@ def test_a_resumed_run_does_not_ask_the_agent_again(project):
         ("open('job.py', 'a').write('DELAY = 0'); raise SystemExit(3)", "exited with status 3"),
         ("import time; time.sleep(100)", "was stopped"),
         ("import os; os.remove('.git'); os.system('git reset --hard')", "changed nothing"),
+        ("import os; os.system('git init -q inner')", "gives no patch"),
     ],
-    ids=["slower", "failing", "hanging", "wrecking"],
+    ids=["slower", "failing", "hanging", "wrecking", "nesting"],
 )
 def test_a_poor_agent_does_no_harm(script, said, project, capsys):
     before, log = contents(project), project / "log"
@@ -137,23 +136,28 @@ def test_a_poor_agent_does_no_harm(script, said, project, capsys):
     assert not (log / "scratch").exists()
 
 
-def test_the_scratch_tree_is_a_worktree_that_cannot_move_the_users_references(project, tmp_path):
+def test_git_in_the_scratch_tree_leaves_the_users_repository_alone(project, tmp_path):
     def inside(command):
         return subprocess.run(command, shell=True, cwd=scratch.tree, env=scratch.environment())
 
+    git("stash")
+    git("stash", "apply")
     (project / "new.py").write_text("staged")
     git("add", "new.py")
+    for name in ("post-index-change", "reference-transaction", "monitor"):
+        (hook := project / ".git/hooks" / name).write_text(f"#!/bin/sh\ntouch '{project}/ran'\n")
+        hook.chmod(0o755)
+    git("config", "core.fsmonitor", str(hook))
     before = contents(project)
-    Scratch(tmp_path / "scratch").__enter__()  # As a killed run leaves it.
-    with Scratch(tmp_path / "scratch") as scratch:
-        listed = [line.split()[0] for line in git("worktree", "list").splitlines()]
-        assert listed == [str(project), str(scratch.tree)]
+    Scratch(tmp_path / "a scratch").__enter__()  # As a killed run leaves it.
+    with Scratch(tmp_path / "a scratch") as scratch:
+        assert str(scratch.tree) in git("-C", scratch.tree, "worktree", "list")
         assert git("-C", scratch.tree, "rev-parse", "HEAD^") == git("rev-parse", "HEAD")
-        assert inside("echo >> job.py && git stash").returncode
-        assert inside("git switch -f other && git commit --amend -m x").returncode
-        assert not inside(
-            "git init -q ../own && git -C ../own commit --allow-empty -m x"
-        ).returncode
+        assert not inside("echo >> job.py && git stash && git stash pop").returncode
+        assert inside("git stash pop || git push --force origin HEAD:other").returncode
+        assert not inside("git switch -f other && git commit --amend -m x").returncode
+        assert not inside("git branch -m mine && git config user.name agent").returncode
+        assert not inside('touch "$(git rev-parse --git-dir)/index.lock"').returncode
         scratch.hold("")
         assert [(scratch.tree / n).read_text() for n in ("job.py", "new.py")] == [JOB, "staged"]
         assert not inside("mkdir __pycache__ && touch __pycache__/a").returncode
