@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from functools import partial
 from inspect import Parameter
+from itertools import takewhile
 from typing import Any
 
 from spdl_nodes.config._errors import ConfigError, below, choices
@@ -19,7 +20,7 @@ from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 
 #: Parameters that take an object of the user's, though their annotation does not say `Callable`.
-_OBJECTS = ("fn", "obj", "aggregator")
+_OBJECTS = ("fn", "obj", "aggregator", "watchers")
 _REFERENCE = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _BY_NAME = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY, Parameter.VAR_POSITIONAL)
 _HYDRA_ONLY = ("_convert_", "_recursive_")
@@ -96,7 +97,7 @@ def _arguments(
     for key, value in given.items():
         where = below(path, key)
         if key in ("_args_", many):
-            args += _positional(value, parameters if key == "_args_" else [], where, True)
+            args += _positional(value, parameters if key == "_args_" else [named[key]], where, True)
         elif isinstance(key, str) and (key in named or takes_any or key == "_pick_"):
             keywords[key] = _argument(value, key, named.get(key), where)
         else:
@@ -111,9 +112,10 @@ def _is_many(parameter: Parameter) -> bool:
 def _positional(values: Any, parameters: list[Parameter], path: str, listed: bool) -> list[Any]:
     if not isinstance(values, tuple):
         raise ConfigError(path, f"expected a list, got {describe(values)}")
-    args = []
+    args, many = [], next(filter(_is_many, parameters), None)
+    parameters = list(takewhile(lambda each: each is not many, parameters))
     for at, value in enumerate(values):
-        parameter = parameters[at] if at < len(parameters) else None
+        parameter = parameters[at] if at < len(parameters) else many
         where = f"{path}[{at}]" if listed else path
         args.append(_argument(value, parameter.name if parameter else "", parameter, where))
     return args

@@ -76,12 +76,14 @@ def plain_steps(steps: Any, path: str, strict: bool = True) -> list[Any]:
     written = []
     for at, step in enumerate(steps):
         if isinstance(step, FrozenDict) and not _OBJECT_KEYS & set(step):
-            step = {name: _simple_arguments(arguments) for name, arguments in step.items()}
+            step = {name: _simple_arguments(name, arguments) for name, arguments in step.items()}
         written.append(_plain(step, f"{path}[{at}]", strict))
     return written
 
 
-def _simple_arguments(arguments: Any) -> Any:
+def _simple_arguments(step: str, arguments: Any) -> Any:
+    if step == "apply":  # They go to the user's code.
+        return arguments
     if isinstance(arguments, FrozenDict) and not _OBJECT_KEYS & set(arguments):
         return {name: each if name == "key" else _simple(each) for name, each in arguments.items()}
     return _simple(arguments)
@@ -89,13 +91,19 @@ def _simple_arguments(arguments: Any) -> Any:
 
 def _simple(value: Any) -> Any:
     """Our own functions take a list for a tuple, text for a path or a device, and any number."""
-    if isinstance(value, np.generic):
+    if _is_numpy_scalar(value):
         return value.item()
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, torch.device):
         return str(value)
     return list(value) if type(value) is tuple else value
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    """Whether it is one that a Python number or text stands for exactly, which a time is not."""
+    is_time = isinstance(value, np.datetime64 | np.timedelta64)
+    return isinstance(value, np.generic) and not is_time and type(value.item()) in _SCALARS
 
 
 def _plain(value: Any, path: str, strict: bool) -> Any:
@@ -128,7 +136,7 @@ def _entry(key: Any, value: Any, path: str, strict: bool) -> Any:
 def _described(value: Any) -> Any:
     if type(value) is tuple:
         return _call(tuple, [list(value)], {})
-    if isinstance(value, np.generic | torch.device):
+    if _is_numpy_scalar(value) or isinstance(value, torch.device):
         return _call(type(value), [_simple(value)], {})
     if isinstance(value, Path):
         return _call(Path, [str(value)], {})

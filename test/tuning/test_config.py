@@ -252,3 +252,29 @@ def test_a_stage_is_located_at_its_step():
     with pytest.raises(TypeError) as caught:
         list(node)
     assert "That stage was added at steps[1].map." in caught.value.__notes__
+
+
+def told(node, *args, **kwargs):
+    return node.map(lambda _: repr((args, kwargs)))
+
+
+def test_the_arguments_of_apply_come_back_with_their_types():
+    values = {"size": (1, 2), "folder": Path("a"), "scale": np.float32(0.1)}
+    definition = Definition([NUMBERS]).then("apply", told, **values)
+    assert next(Definition.from_yaml(definition.to_yaml()).build()) == repr(((), values))
+
+
+@pytest.mark.parametrize("value", [np.datetime64(5, "ns"), np.timedelta64(5), np.complex64(1)])
+def test_a_numpy_value_that_would_not_come_back_is_refused(value):
+    with pytest.raises(ConfigError, match="cannot be written down"):
+        Definition().then("source", [value]).to_dict()
+
+
+def resting(graph):
+    yield 60
+
+
+@pytest.mark.parametrize("key", [None, "watchers", "_args_"])
+def test_background_tasks_can_be_named(key):
+    names = [f"{__name__}:resting"] * 2
+    assert build([NUMBERS, {"watch": {key: names} if key else names}])._watchers == (resting,) * 2
