@@ -87,7 +87,7 @@ def explain(thread: int, frame: FrameType | None = None) -> str:
 def _awaited(flight: Flight) -> Job | None:
     running = flight.running.copy()
     head = next(iter(flight.line.copy()), None)
-    oldest = min(running, key=lambda job: job.submitted, default=None)
+    oldest = min(running, key=lambda job: (job.submitted, job.start), default=None)
     return head if head in running else oldest
 
 

@@ -115,10 +115,10 @@ class Flight:
 
     def next_result(self, scope: Scope) -> Result | None:
         while True:
-            if scope.cancelled:
-                raise Cancelled
             if self.finished.jobs:
                 self._note(self.finished.jobs)
+            if scope.cancelled:  # After that, or a job that was cut short could be delivered.
+                raise Cancelled
             ready = bool(self.line) and self.line[0] not in self.running
             if self.chunks is not None and (room := self._room(ready)) > 0:
                 if self.chunk is None:

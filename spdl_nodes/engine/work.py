@@ -185,6 +185,8 @@ class Work:
                 outputs.append(failed := Failed(escaped_stop(error), self.identify(key, item)))
                 if not isinstance(failed.error, self.tolerated):
                     break
+                if len(outputs) == 1 and type(error) is TypeError:  # A coroutine, perhaps.
+                    plain = hurries = False
             if times is not None:
                 times.append(-last + (last := perf_counter()))
             else:

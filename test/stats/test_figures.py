@@ -159,6 +159,20 @@ def test_the_busiest_thread_counts_and_not_the_largest_stage():
     assert made_up(*before, after, buffers=[ahead]).bottleneck == "c"
 
 
+@pytest.mark.parametrize("seconds", [0.5, 9.0, 20.0])
+def test_the_use_of_one_threads_stages_sums_to_all_of_it_at_most(seconds):
+    # Their work can outlast the loop's 10 s: it includes the first item, and items never taken.
+    stages = [stage(n, str(n), 0, seconds / (n + 1), _held=seconds / (n + 1)) for n in range(3)]
+    total = sum(each.use for each in made_up(*stages))
+    assert total == pytest.approx(min(sum(each.seconds for each in stages) / 10, 1))
+
+
+def test_the_use_of_inline_stages_allows_for_the_first_item():
+    node = sn.source(Dataset(0.002)).map(python_work).map(python_work).batch(BATCHES * SIZE - 1)
+    list(node)
+    assert 0 < sum(each.use for each in node.stats()) <= 1 + 1e-9
+
+
 def test_stages_fused_in_a_process_each_have_their_own_time():
     options = {"workers": 1, "backend": "process"}
     node = sn.source(plain.Squares(8)).map(lambda _: time.sleep(0.03), name="slow", **options)
@@ -286,3 +300,13 @@ def test_errors_and_repr_say_which_line_added_the_stage(workers):
             list(reading)
         assert notes(caught).count("was added") == 1 and read_at in notes(caught)
     assert node.state_dict()["fingerprint"] == base.map(abs).map(str).state_dict()["fingerprint"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_function_that_gives_coroutines_fails_on_every_item():
+    async def later(item):
+        return item
+
+    node = indexed(range(50)).map(lambda item: later(item), on_error="skip")
+    with pytest.raises(sn.PipelineFailure, match="50 of 50"):
+        next(node)

@@ -300,6 +300,23 @@ def test_a_stalled_process_gives_its_stack(holds_gil, monkeypatch, tmp_path):
     assert "stage 'map(stuck)'" in found[0] and "on 'c'" in found[0] and " in stuck" in found[0]
 
 
+def test_a_stall_out_of_order_names_the_oldest_item():
+    released, entered = threading.Event(), threading.Event()
+
+    def stuck(item):
+        if item:
+            entered.set()
+            released.wait(20)
+
+    node = indexed(range(40)).map(stuck, workers=16, ordered=False).watch(sn.StallWarning(0.2))
+    with node:
+        next(items := iter(node))
+        entered.wait(20)
+        with stall_warnings(released.set) as found:
+            list(items)
+    assert "on 1." in found[0] and " in stuck" in found[0]
+
+
 def spans(path, name):
     return [event for event in json.loads(path.read_text())["traceEvents"] if event["name"] == name]
 
