@@ -15,6 +15,7 @@ from spdl_nodes.media._audio_fields import (
     RandomAudioCrop,
     Resample,
 )
+from spdl_nodes.media._chunks import stream_packets
 from spdl_nodes.media._clips import CenterClip, RandomClip, UniformClip
 from spdl_nodes.media._demux import Demuxed, Packets, demux
 from spdl_nodes.media._encode import save_audio, save_image, save_video
@@ -61,5 +62,6 @@ __all__ = [
     "save_image",
     "save_video",
     "stream_audio",
+    "stream_packets",
     "stream_video",
 ]

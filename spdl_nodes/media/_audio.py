@@ -9,20 +9,18 @@ import numpy as np
 import torch
 
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.io import FormatError
 from spdl_nodes.media._audio_convert import Samples, checked_format, checked_rate, reach_seconds
-from spdl_nodes.media._audio_ffmpeg import decoded, start_of
+from spdl_nodes.media._audio_ffmpeg import start_of
 from spdl_nodes.media._audio_open import open_recording
-from spdl_nodes.media._audio_recording import InMemory, joined
+from spdl_nodes.media._audio_packets import Passing, clock, frames_of
+from spdl_nodes.media._audio_recording import InMemory, Recording, joined
 from spdl_nodes.media._audio_window import Converted
-from spdl_nodes.media._demux import Demuxed, Packets, packets_of
+from spdl_nodes.media._chunks import is_chunks, joined_packets
+from spdl_nodes.media._demux import Demuxed, Packets, packets_of, whole
 from spdl_nodes.media._demuxers import checked_stream
-from spdl_nodes.media._source import naming, open_source
+from spdl_nodes.media._source import open_source
 from spdl_nodes.media._times import Seconds, window
 from spdl_nodes.storage import StorageOptions
-
-#: FFmpeg gives it to bare MP3 files, and to nothing else.
-_MP3_TIME_BASE = Fraction(1, 14_112_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,18 +125,23 @@ def stream_audio(
 ) -> Iterator[Audio]:
     """Yield what `load_audio` returns in chunks of `frames_per_chunk` samples, in flat memory.
 
-    Only the last chunk may be shorter. The file is opened at the first `next()`.
+    Only the last chunk may be shorter. The file is opened at the first `next()`. `src` may also be
+    the chunks of `stream_packets`, which are decoded from their start.
     """
     size = whole_number("frames_per_chunk", frames_per_chunk, 1)
     times, wanted = window(start, stop), checked_format(sample_rate, channels)
     stream = checked_stream(stream)
 
-    def chunks() -> Iterator[Audio]:
+    def opened() -> Recording:
+        if is_chunks(src):
+            return Passing(*joined_packets("audio", src, "stream_audio", stream))
         source = open_source(src, **options)
-        recording = open_recording(
+        return open_recording(
             source, stream, "stream", exact=exact, allow_truncated=allow_truncated
         )
-        converted = Converted(recording, *wanted)
+
+    def chunks() -> Iterator[Audio]:
+        converted = Converted(opened(), *wanted)
         first, last = converted.span(*times)
         position = first
         for chunk in converted.chunks(first, last, size):
@@ -155,23 +158,15 @@ def decode_audio(packets: Packets | Demuxed) -> RawAudio:
 
     A window is as with `load_audio(exact=False)`.
     """
-    packets = packets_of("audio", packets, "decode_audio")
-    parameters = packets.codec_parameters
-    with naming(packets.name):
-        frames = list(decoded(packets.name, parameters, packets._decoding, packets.packets))
-    if not frames:
-        raise FormatError(f"{packets.name} has no audio samples in these packets")
+    packets = whole(packets_of("audio", packets, "decode_audio"), "stream_audio")
+    parameters, frames = packets.codec_parameters, list(frames_of(packets, packets.packets))
     rate, origin, offset = frames[0].sample_rate, Fraction(frames[0].pts_seconds), 0
     begins, pts = packets._stream_start or Fraction(0), packets.packets[0].pts
     if packets.start is not None and pts is not None and pts * parameters.time_base > begins:
         origin, offset = begins, max(start_of(frames[:50], float(begins)), 0)
-    if parameters.time_base == _MP3_TIME_BASE:
-        origin = Fraction(0)
+    origin, hidden = clock(parameters, rate, origin)
     samples = joined((frame.data.numpy() for frame in frames), frames[0].num_channels)
-    # Ogg, which counts time in samples, hides what lies before time 0.
-    if parameters.codec in ("vorbis", "speex") and parameters.time_base * rate == 1 and origin < 0:
-        origin, offset = Fraction(0), offset + round(origin * rate)
-        samples, offset = samples[:, max(-offset, 0) :], max(offset, 0)
+    samples, offset = samples[:, max(hidden - offset, 0) :], max(offset - hidden, 0)
     recording = InMemory(packets.name, samples, rate, origin, offset)
     return RawAudio(recording, packets.start, packets.stop)
 

@@ -2,17 +2,14 @@
 
 from typing import Literal
 
-from spdl_nodes.io import FormatError
-from spdl_nodes.io._buffers import map_file
 from spdl_nodes.media._audio_direct import Mp3, decode_head
 from spdl_nodes.media._audio_ffmpeg import Streamed
-from spdl_nodes.media._audio_headers import Header, read_header, refuse_missing_end
+from spdl_nodes.media._audio_headers import read_header, refuse_missing_end
 from spdl_nodes.media._audio_mp3 import decode_mp3
-from spdl_nodes.media._audio_recording import Flac, Recording, Wav
+from spdl_nodes.media._audio_native import open_native
+from spdl_nodes.media._audio_recording import Recording
 from spdl_nodes.media._source import Source
 
-#: A larger file-like or remote file is left to FFmpeg, which reads only the part that it needs.
-_READ_WHOLE = 32 << 20
 #: Up to this duration, a file that cannot seek is held in memory rather than decoded twice.
 _HELD_SECONDS = 120
 
@@ -28,8 +25,7 @@ def open_recording(
 ) -> Recording:
     """A window may promise that nothing after the time `until` is going to be read."""
     header = read_header(source, allow_truncated)
-    is_plain = header.kind in ("wav", "flac") and not stream and not source.is_forced
-    if is_plain and (own := _native(source, header, use == "whole")):
+    if not stream and (own := open_native(source, header, use == "whole")):
         return own
     refuse_missing_end(source, header)
     if source.is_forced:
@@ -54,36 +50,3 @@ def open_to_crop(source: Source, stream: int | None, seconds: float, exact: bool
         if 0 < recording.seconds <= worth_holding:
             return open_recording(source, stream, "whole")
     return recording
-
-
-def _native(source: Source, header: Header, whole: bool) -> Recording | None:
-    content, mapping = source.content, None
-    if isinstance(content, str):
-        data = mapping = map_file(content)
-    elif isinstance(content, memoryview) or whole or source.size <= _READ_WHOLE:
-        data = memoryview(source.read_at(0, source.size))
-    else:
-        return None
-    recording = _wav(source, data, header) if header.kind == "wav" else _flac(source, data, header)
-    # A file that cannot be mapped has been read instead.
-    if recording is not None and mapping is not None and not isinstance(mapping.obj, bytes):
-        recording.mapping = mapping
-    return recording
-
-
-def _wav(source: Source, data: memoryview, header: Header) -> Wav | None:
-    try:
-        return Wav(source.name, data, header.allows_truncated)
-    except FormatError as error:
-        if "torchcodec" in str(error):  # It is compressed.
-            return None
-        raise FormatError(f"{source.name}: {error}") from None
-
-
-def _flac(source: Source, data: memoryview, header: Header) -> Flac | None:
-    try:
-        return Flac.open(source.name, data[header.start :])
-    except FormatError:
-        if header.allows_truncated:
-            return None
-        raise

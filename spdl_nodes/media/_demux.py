@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any, Unpack
 
 from spdl_nodes.engine.errors import describe
-from spdl_nodes.media._cut_off import refuse_cut_off
+from spdl_nodes.media._audio_native import refuse_incomplete
 from spdl_nodes.media._demuxers import (
     AUDIO_MARGIN,
     Demuxer,
@@ -53,6 +53,8 @@ class Packets:
     # The timestamp of the first frame after the window, if there is one.
     _next_pts: int | None = field(default=None, repr=False)
     _decoding: NamedDecoder | None = field(default=None, repr=False)
+    # Its number among the chunks of `stream_packets`.
+    _chunk: int | None = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.packets)
@@ -90,13 +92,28 @@ def demux(
         options: The storage options, for a URL.
     """
     begin, end = window(start, stop)
+    found = read_window(*open_wanted(src, video, audio, options), begin, end)
+    return Demuxed(found.get("video"), found.get("audio"))
+
+
+def open_wanted(
+    src: Any, video: bool | int, audio: bool | int, options: StorageOptions
+) -> tuple[Source, Demuxer]:
     wanted = {k: s for k, s in {"video": video, "audio": audio}.items() if s is not False}
     if not wanted:
-        raise ValueError("demux needs video or audio, but both are False")
+        raise ValueError("packets are of video or audio, but both are False")
     source = open_source(src, **options)
-    refuse_cut_off(source)
-    found = read_window(source, _open_present(source, wanted), begin, end)
-    return Demuxed(found.get("video"), found.get("audio"))
+    refuse_incomplete(source)
+    return source, _open_present(source, wanted)
+
+
+def whole(packets: Packets, instead: str) -> Packets:
+    """Refuse a chunk that comes without those that it depends on."""
+    if packets._chunk is not None:
+        raise TypeError(
+            f"a chunk of {packets.name} cannot be used alone; pass all the chunks to {instead}"
+        )
+    return packets
 
 
 def packets_of(kind: str, given: Any, needed_by: str) -> Packets:
@@ -140,12 +157,10 @@ def read_window(
 ) -> dict[str, Packets]:
     """Return the packets of each of the demuxer's streams, by "video" and "audio"."""
     reader = Reader(source, demuxer)
-    streams = {stream.index: stream.metadata for stream in demuxer.streams}
+    blanks = no_packets(source, demuxer, reader)
     keepers = {
-        index: (_VideoKeeper if metadata.media_type == "video" else _AudioKeeper)(
-            reader, index, start, stop
-        )
-        for index, metadata in streams.items()
+        index: (_VideoKeeper if kind == "video" else _AudioKeeper)(reader, index, start, stop)
+        for kind, (index, _) in blanks.items()
     }
     reading = set(keepers)
     for packet in reader.read(start):
@@ -154,14 +169,21 @@ def read_window(
             if not reading:
                 break
     found = {}
-    for index, metadata in streams.items():
-        codec, begin = reader.codecs[index], metadata.begin_stream_seconds_from_header
+    for kind, (index, blank) in blanks.items():
+        packets, next_pts = keepers[index].kept()
+        found[kind] = replace(blank, packets=packets, start=start, stop=stop, _next_pts=next_pts)
+    return found
+
+
+def no_packets(source: Source, demuxer: Demuxer, reader: Reader) -> dict[str, tuple[int, Packets]]:
+    """Return each stream's index and its empty `Packets`, by "video" and "audio"."""
+    found = {}
+    for stream in demuxer.streams:
+        codec, begin = reader.codecs[stream.index], stream.metadata.begin_stream_seconds_from_header
         if begin is not None:
             begin = round(exact("start", begin) / codec.time_base) * codec.time_base
-        packets, next_pts = keepers[index].kept()
-        found[metadata.media_type] = Packets(
-            source.name, codec, packets, start, stop, begin, next_pts, source.decoding
-        )
+        blank = Packets(source.name, codec, [], _stream_start=begin, _decoding=source.decoding)
+        found[stream.metadata.media_type] = stream.index, blank
     return found
 
 

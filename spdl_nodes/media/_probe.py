@@ -64,7 +64,8 @@ class MediaInfo:
 def probe(src: Any, **options: Unpack[StorageOptions]) -> MediaInfo:
     """Describe a media file and its streams from its header, without decoding it.
 
-    `src` is what `load_video` takes. A file that is cut off raises `sn.FormatError`.
+    `src` is what `load_video` takes. An MP4, Matroska, AVI or MPEG-TS file that is cut off
+    raises `sn.FormatError`.
     """
     source = open_source(src, **options)
     refuse_cut_off(source)

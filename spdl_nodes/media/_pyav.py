@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.io import FormatError
 from spdl_nodes.io._extras import require
-from spdl_nodes.media._audio_headers import read_header, refuse_missing_end
+from spdl_nodes.media._audio_native import refuse_incomplete
 from spdl_nodes.media._source import Cursor, Source
 
 #: FFmpeg's name for pixels of so many channels and bytes a sample.
@@ -54,7 +54,7 @@ def open_container(av: Any, source: Source) -> Any:
 
 def open_whole(av: Any, source: Source) -> Any:
     """Open a file that must not be cut off."""
-    refuse_missing_end(source, read_header(source, allow_truncated=False))
+    refuse_incomplete(source)
     return open_container(av, source)
 
 

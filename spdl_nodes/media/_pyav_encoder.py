@@ -1,12 +1,15 @@
 """PyAV's muxer, for what torchcodec's cannot write: a chosen audio codec, and copied packets."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
 import torch
 
+from spdl_nodes.media._chunks import peeked
 from spdl_nodes.media._demux import Packets
 from spdl_nodes.media._input import as_options
 from spdl_nodes.media._pyav import audio_frame, explained, pyav, video_frame
@@ -15,6 +18,11 @@ from spdl_nodes.media._pyav_packets import has_blocks, media_type, stream_like, 
 _SAMPLES_AT_ONCE = 1 << 16
 #: Seconds of audio that are copied before a window, for its decoder to settle.
 _LEAD_IN = Fraction(1, 10)
+_NEEDS_PYAV = "a Writer with an audio codec, packets, options, a time base or YUV frames"
+#: PyAV's names of colour matrices, by FFmpeg's numbers.
+_MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}
+#: Codecs whose packets stand alone.
+_NO_LEAD_IN = ("pcm_", "flac", "alac")
 _OGG = ("ogg", "oga", "ogv", "opus")
 
 
@@ -24,15 +32,37 @@ def decoding_time(packet: Any) -> Fraction:
     return time
 
 
-def add_copy(av: Any, container: Any, packets: Packets, origin: Fraction) -> Iterator[Any]:
-    """Add a stream for `packets`, and return them for it. The time `origin` becomes 0."""
+def copied(
+    av: Any, container: Any, chunks: Iterator[list[Packets]], origin: Fraction | None = None
+) -> Iterator[Any]:
+    """Add a stream for each `Packets` of the first chunk, and return all packets for them.
+
+    The start of their window becomes time 0, or without one `origin`.
+    """
+    first, chunks = peeked(chunks)
+    copiers = [
+        _add_copy(av, container, each, (origin if each.start is None else each.start) or Fraction())
+        for each in first
+    ]
+    return (
+        packet
+        for chunk in chunks
+        for packet in heapq.merge(*map(operator.call, copiers, chunk), key=decoding_time)
+    )
+
+
+def _add_copy(
+    av: Any, container: Any, packets: Packets, origin: Fraction
+) -> Callable[[Packets], Iterator[Any]]:
     parameters = packets.codec_parameters
-    if not packets.packets:
+    if not packets.packets and packets._chunk is None:
         raise ValueError(f"these packets of {packets.name} are empty")
     if has_blocks(parameters.codec) or parameters.codec == "rawvideo":  # The latter needs a tag.
         raise ValueError(
             f"{parameters.codec} cannot be written from packets; pass {packets.name} to remux"
         )
+    if parameters.codec == "flac" and (packets.start or packets.stop is not None):
+        parameters = replace(parameters, extradata=without_length(parameters.extradata))
     rate = None
     if media_type(parameters) == "video":
         rate = parameters.framerate or parameters.r_frame_rate
@@ -45,8 +75,8 @@ def add_copy(av: Any, container: Any, packets: Packets, origin: Fraction) -> Ite
         origin -= Fraction(int.from_bytes((parameters.extradata or b"")[10:12], "little"), 48_000)
     shift = round(origin / time_base)
 
-    def copies() -> Iterator[Any]:
-        for packet in packets.packets:
+    def copies(chunk: Packets) -> Iterator[Any]:
+        for packet in chunk.packets:
             if media_type(parameters) == "audio" and not _is_in_window(packet, packets):
                 continue
             copy = to_pyav(av, packet)
@@ -54,14 +84,20 @@ def add_copy(av: Any, container: Any, packets: Packets, origin: Fraction) -> Ite
             copy.stream, copy.time_base = stream, time_base
             yield copy
 
-    return copies()
+    return copies
+
+
+def without_length(info: bytes | None) -> bytes | None:
+    """Mark a FLAC header's length and checksum as unknown, or a window would seem cut off."""
+    return info[:13] + bytes([info[13] & 0xF0]) + bytes(20) if info and len(info) == 34 else info
 
 
 def _is_in_window(packet: Any, packets: Packets) -> bool:
     if packet.pts is None:
         return True
     time_base, start, stop = packets.codec_parameters.time_base, packets.start, packets.stop
-    if start and (packet.pts + packet.duration) * time_base <= start - _LEAD_IN:
+    lead_in = 0 if packets.codec_parameters.codec.startswith(_NO_LEAD_IN) else _LEAD_IN
+    if start and (packet.pts + packet.duration) * time_base <= start - lead_in:
         return False
     return stop is None or bool(packet.pts * time_base < stop)
 
@@ -70,7 +106,7 @@ class PyavEncoder:
     """Like torchcodec's `Encoder`, down to raising `RuntimeError`."""
 
     def __init__(self, path: str, muxer: str, options: Mapping[str, str]) -> None:
-        self._av = pyav("a Writer with an audio codec, packets or options")
+        self._av = pyav(_NEEDS_PYAV)
         self._container = self._av.open(path, "w", muxer, container_options=dict(options))
         self._streams: list[_Stream] = []
         self._copies: Iterator[Any] = iter(())
@@ -85,12 +121,13 @@ class PyavEncoder:
         device: torch.device,
         codec: str | None = None,
         pixel_format: str | None = None,
+        time_base: Fraction | None = None,
         extra_options: Mapping[str, Any],
         **quality: Any,
     ) -> "_Stream":
         if device.type != "cpu":
             raise ValueError(
-                "a Writer with an audio codec, packets or options encodes on the CPU, got "
+                f"{_NEEDS_PYAV} encodes on the CPU, got "
                 f"device={str(device)!r}; write the video alone, and join the two with remux"
             )
         rate = Fraction(frame_rate).limit_denominator(1 << 16)
@@ -98,12 +135,13 @@ class PyavEncoder:
         stream = self._add(
             codec or self._container.default_video_codec, rate, {**options, **extra_options}
         )
-        stream.width, stream.height, stream.time_base = width, height, 1 / rate
+        stream.width, stream.height = width, height
+        stream.time_base = stream.codec_context.time_base = step = time_base or 1 / rate
         usual = [each.name for each in stream.codec_context.codec.video_formats or ()]
-        stream.pix_fmt = pixel_format or (
-            "yuv420p" if "yuv420p" in usual or not usual else usual[0]
-        )
-        return self._added(stream, 1 / rate)
+        # MJPEG lists yuv420p too, but only takes it in full range.
+        is_plain = ("yuv420p" in usual or not usual) and stream.codec_context.name != "mjpeg"
+        stream.pix_fmt = pixel_format or ("yuv420p" if is_plain else usual[0])
+        return self._added(stream, step)
 
     def add_audio(
         self,
@@ -120,8 +158,8 @@ class PyavEncoder:
         stream.bit_rate = bit_rate or 0
         return self._added(stream, Fraction(1, sample_rate))
 
-    def add_packets(self, packets: Packets, origin: Fraction) -> None:
-        copies = add_copy(self._av, self._container, packets, origin)
+    def add_packets(self, chunks: Iterator[list[Packets]], origin: Fraction | None) -> None:
+        copies = copied(self._av, self._container, chunks, origin)
         self._copies = heapq.merge(self._copies, copies, key=decoding_time)
 
     def open(self) -> None:
@@ -137,7 +175,7 @@ class PyavEncoder:
     def close(self) -> None:
         with self.failing(), self._container:
             for each in self._streams:
-                self.mux(each.stream.encode(None))
+                each.flush()
             self._copy_until(None)
 
     def mux(self, packets: Iterable[Any]) -> None:
@@ -168,13 +206,36 @@ class PyavEncoder:
 
 class _Stream:
     def __init__(self, encoder: PyavEncoder, stream: Any, step: Fraction) -> None:
-        """`step` is the duration of a frame of video, or of a sample."""
+        """`step` is the unit of timestamps: by default a frame of video, or a sample."""
         self._av, self._encoder, self.stream = pyav("Writer"), encoder, stream
         self._step, self._count = step, 0
 
-    def add_frames(self, frames: torch.Tensor) -> None:
-        for image in frames.numpy():
-            self._encode(video_frame(self._av, image), 1)
+    def add_frames(
+        self, frames: torch.Tensor, pts: list[int] | None = None, yuv: bool = False
+    ) -> None:
+        for index, image in enumerate(frames.numpy()):
+            if yuv:
+                planes = image[0] if len(image) == 1 else image
+                frame = self._av.VideoFrame.from_ndarray(planes, format=self.stream.pix_fmt)
+            else:
+                frame = self._in_stream_colors(video_frame(self._av, image))
+            self._count = self._count if pts is None else pts[index]
+            self._encode(frame, 1)
+
+    def _in_stream_colors(self, frame: Any) -> Any:
+        """Left to itself, PyAV converts to limited-range BT.601, whatever the header says."""
+        context = self.stream.codec_context
+        if context.format.is_rgb or context.format.has_palette:
+            return frame
+        return frame.reformat(
+            format=context.format,
+            dst_colorspace=_MATRICES.get(int(context.colorspace), "ITU601"),
+            dst_color_range=int(context.color_range) or None,
+            threads=1,
+        )
+
+    def flush(self) -> None:
+        self._mux(self.stream.encode(None))
 
     def add_samples(self, samples: torch.Tensor) -> None:
         for part in samples.split(_SAMPLES_AT_ONCE, 1):
@@ -184,4 +245,12 @@ class _Stream:
         frame.pts, frame.time_base = self._count, self._step
         self._count += steps
         with self._encoder.failing():
-            self._encoder.mux(self.stream.encode(frame))
+            self._mux(self.stream.encode(frame))
+
+    def _mux(self, packets: list[Any]) -> None:
+        if self.stream.type == "video":
+            # Only the last frame's counts. Without one, MP4 would hide that frame.
+            duration = max(round(1 / (self.stream.codec_context.framerate * self._step)), 1)
+            for packet in packets:
+                packet.duration = duration
+        self._encoder.mux(packets)

@@ -1,19 +1,20 @@
 """Packets from one container to another, and through bitstream filters, without decoding."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from spdl_nodes.engine.errors import describe, one_of
 from spdl_nodes.io import FormatError
-from spdl_nodes.media._demux import Demuxed, Packets
+from spdl_nodes.media._chunks import in_turn, is_chunks, one_stream, peeked, streams_of
+from spdl_nodes.media._demux import Demuxed, Packets, whole
 from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import Output, muxer_of
 from spdl_nodes.media._pyav import explained, open_whole, pyav, unreadable
-from spdl_nodes.media._pyav_encoder import add_copy, decoding_time
+from spdl_nodes.media._pyav_encoder import copied, decoding_time, without_length
 from spdl_nodes.media._pyav_packets import DISCARD, from_pyav, stream_like, to_pyav
 from spdl_nodes.media._source import Source, open_source
 from spdl_nodes.media._times import Seconds, window
@@ -40,8 +41,9 @@ def remux(
 
     Args:
         dst: A path or a binary file object.
-        sources: Files, or the `Packets` or `Demuxed` that `demux` gives. Packets are written whole,
-            with the start of their window as time 0; the next four arguments are for files.
+        sources: Files, the `Packets` or `Demuxed` that `demux` gives, or the chunks of
+            `stream_packets`. Packets are written whole, with the start of their window as time 0;
+            the next four arguments are for files.
         start, stop: The copy begins at the keyframe before `start`, which becomes time 0. MP4 and
             MOV hide the frames before it. A few frames past `stop` may be kept.
         streams: Which to take from each file: "video", "audio", "subtitle" or indices.
@@ -62,7 +64,7 @@ def remux(
         raise TypeError("remux takes where to write, and then the files to read")
     av = pyav("remux")
     with ExitStack() as stack:
-        given = [each for src in sources for each in _opened(src, storage)]
+        given = [_opened(src, storage) for src in sources]
         files = [each for each in given if isinstance(each, Source)]
         if len(files) < len(given) and (start, stop) != (None, None):
             raise ValueError("start and stop cannot cut Packets; give the window to demux")
@@ -80,8 +82,8 @@ def remux(
         )
         copies = []
         for file in given:
-            if isinstance(file, Packets):
-                copies.append(add_copy(av, writer, file, file.start or Fraction(0)))
+            if not isinstance(file, Source):
+                copies.append(copied(av, writer, file))
                 continue
             reader = readers[file]
             chosen = [each for each in reader.streams if _is_chosen(av, each, streams)]
@@ -90,15 +92,17 @@ def remux(
             routes = {
                 each.index: _Route(av, each, writer, filters.get(each.type)) for each in chosen
             }
+            for route in routes.values() if start or stop is not None else ():
+                route.forget_length()
             copies.append(_copied(av, file, reader, routes, start, stop))
         for packet in heapq.merge(*copies, key=decoding_time):
             writer.mux(packet)
 
 
-def _opened(src: Any, storage: StorageOptions) -> list[Source | Packets]:
-    if isinstance(src, Demuxed):
-        return [each for each in (src.video, src.audio) if each is not None]
-    return [src if isinstance(src, Packets) else open_source(src, **storage)]
+def _opened(src: Any, storage: StorageOptions) -> Source | Iterator[list[Packets]]:
+    if isinstance(src, Demuxed | Packets):
+        return iter([[whole(each, "remux") for each in streams_of(src)]])
+    return map(streams_of, in_turn(src, "remux")) if is_chunks(src) else open_source(src, **storage)
 
 
 def _is_chosen(av: Any, stream: Any, streams: Sequence[str | int]) -> bool:
@@ -114,6 +118,10 @@ class _Route:
         self._target = writer.add_stream_from_template(stream, opaque=True)
         self._target.metadata.update(stream.metadata)
         self._filter = description and _bitstream_filter(av, description, stream, self._target)
+
+    def forget_length(self) -> None:
+        if (context := self._target.codec_context) and context.name == "flac":
+            context.extradata = without_length(context.extradata)
 
     def carry(self, packet: Any) -> Iterator[Any]:
         """None yields what the filter still holds."""
@@ -166,26 +174,53 @@ def _bitstream_filter(av: Any, description: str, given: Any, made: Any) -> Any:
         return av.BitStreamFilterContext(description, given, made)
 
 
-def filter_packets(packets: Packets, description: str) -> Packets:
+@overload
+def filter_packets(packets: Packets, description: str) -> Packets: ...
+@overload
+def filter_packets(packets: Iterable[Packets | Demuxed], description: str) -> Iterator[Packets]: ...
+def filter_packets(
+    packets: Packets | Iterable[Packets | Demuxed], description: str
+) -> Packets | Iterator[Packets]:
     """Put `demux`'s packets through FFmpeg's bitstream filters. Needs the `av` extra.
 
         annex_b = filter_packets(demux("film.mp4").video, "h264_mp4toannexb")
 
     Separate several filters with commas. The result can be decoded or written like any `Packets`.
+    One stream's chunks from `stream_packets` give chunks again, from one run of the filters.
     """
+    if is_chunks(packets):
+        first, chunks = peeked(one_stream(packets, "filter_packets"))
+        return _PacketFilter(first, description).stream(chunks)
     if not isinstance(packets, Packets):
         raise TypeError(f"filter_packets takes demux(src).video or .audio, got {describe(packets)}")
-    av = pyav("filter_packets")
-    parameters = packets.codec_parameters
-    with stream_like(av, parameters) as given, stream_like(av, parameters) as made:
-        chain = _bitstream_filter(av, description, given, made)
-        parameters = replace(parameters, extradata=made.codec_context.extradata)
-    hidden = {each.pts for each in packets.packets if each.flags & DISCARD}
-    index = packets.packets[0].stream_index if packets.packets else 0
-    with explained(av, f"{description!r} cannot filter the packets of {packets.name}", FormatError):
-        filtered = [
-            from_pyav(each, index, is_hidden=each.pts in hidden)
-            for packet in [*packets.packets, None]
-            for each in chain.filter(packet and to_pyav(av, packet))
-        ]
-    return replace(packets, codec_parameters=parameters, packets=filtered)
+    return _PacketFilter(whole(packets, "filter_packets"), description).run(packets, is_last=True)
+
+
+class _PacketFilter:
+    def __init__(self, first: Packets, description: str) -> None:
+        self._av = av = pyav("filter_packets")
+        self._failure = f"{description!r} cannot filter the packets of {first.name}"
+        parameters = first.codec_parameters
+        with stream_like(av, parameters) as given, stream_like(av, parameters) as made:
+            self._chain = _bitstream_filter(av, description, given, made)
+            self._parameters = replace(parameters, extradata=made.codec_context.extradata)
+        self._hidden: set[int | None] = set()
+        self._index = 0
+
+    def run(self, chunk: Packets, is_last: bool) -> Packets:
+        self._hidden.update(each.pts for each in chunk.packets if each.flags & DISCARD)
+        self._index = chunk.packets[0].stream_index if chunk.packets else self._index
+        with explained(self._av, self._failure, FormatError):
+            filtered = [
+                from_pyav(each, self._index, is_hidden=each.pts in self._hidden)
+                for packet in [*chunk.packets, *[None] * is_last]
+                for each in self._chain.filter(packet and to_pyav(self._av, packet))
+            ]
+        return replace(chunk, codec_parameters=self._parameters, packets=filtered)
+
+    def stream(self, chunks: Iterator[Packets]) -> Iterator[Packets]:
+        for chunk in chunks:
+            yield self.run(chunk, is_last=False)
+        rest = replace(chunk, packets=[], _chunk=(chunk._chunk or 0) + 1)
+        if held := self.run(rest, is_last=True):
+            yield held

@@ -15,10 +15,10 @@ from spdl_nodes.engine.errors import describe
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._gpu import Device
 from spdl_nodes.io._image_pipeline import ImagePipeline
+from spdl_nodes.media._audio_native import refuse_incomplete
 from spdl_nodes.media._canvas import BILINEAR, Raw, RawCanvas, render, trace
-from spdl_nodes.media._cut_off import refuse_cut_off
 from spdl_nodes.media._decoding import Choose, Chosen, decode_chosen
-from spdl_nodes.media._demux import Demuxed, Packets, packets_of, read_window
+from spdl_nodes.media._demux import Demuxed, Packets, packets_of, read_window, whole
 from spdl_nodes.media._demuxers import open_demuxer
 from spdl_nodes.media._mp4 import open_mp4
 from spdl_nodes.media._rendering import Rendering, gpu_or_none
@@ -109,7 +109,7 @@ def load_video(
 
 def decode_video(packets: Packets | Demuxed, *, fps: float | Fraction | None = None) -> RawVideo:
     """Decode the window that `demux` has read: all its frames, or those on screen at `fps`."""
-    held = packets_of("video", packets, "decode_video")
+    held = whole(packets_of("video", packets, "decode_video"), "stream_video")
     track, span = HeldTrack(held), Span(held.start, held.stop, rate(fps))
     if not held.packets:
         raise span.empty(held.name)
@@ -134,7 +134,7 @@ def open_tracks(
     source: Source, stream: int | None, rendering: Rendering, span: Span | None = None
 ) -> Iterator[Track]:
     """Yield the ways to read a file, the quickest first."""
-    refuse_cut_off(source)
+    refuse_incomplete(source)
     # NVDEC needs the pixel format and the colours up front, which only FFmpeg finds.
     if stream is None and rendering.device is None and (plain := open_mp4(source)):
         yield plain

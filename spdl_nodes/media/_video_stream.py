@@ -8,8 +8,9 @@ from typing import Any, Unpack
 
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.io._gpu import Device
+from spdl_nodes.media._audio_native import refuse_incomplete
 from spdl_nodes.media._canvas import Canvas
-from spdl_nodes.media._cut_off import refuse_cut_off
+from spdl_nodes.media._chunks import is_chunks, joined_packets
 from spdl_nodes.media._decoding import LOOKED_AHEAD, Shown, in_order, suits_gpu
 from spdl_nodes.media._demuxers import Reader, open_demuxer
 from spdl_nodes.media._rendering import Rendering, gpu_or_none
@@ -35,22 +36,28 @@ def stream_video(
 ) -> Iterator[Video]:
     """Yield what `load_video` would give, `frames_per_chunk` frames at a time.
 
-    Only the last chunk may be shorter. Memory does not grow with the length of the file.
+    Only the last chunk may be shorter. Memory does not grow with the length of the file. `src`
+    may also be the chunks of `stream_packets`, which are decoded from their start.
     """
     count = whole_number("frames_per_chunk", frames_per_chunk, least=1)
     span = Span(*window(start, stop), rate(fps))
     rendering = Rendering(geometry(size, crop), gpu_or_none(device))
+    if is_chunks(src):
+        first, packets = joined_packets("video", src, "stream_video", stream)
+        coding = Coding.of(first.name, first.codec_parameters, first._decoding)
+        return _chunks(coding, packets, span, rendering, count)
     source = open_source(src, **options)
-    refuse_cut_off(source)
+    refuse_incomplete(source)
     reader = Reader(source, open_demuxer(source, "video", stream))
     (codec,) = reader.codecs.values()
-    return _chunks(Coding.of(source.name, codec, source.decoding), reader, span, rendering, count)
+    coding = Coding.of(source.name, codec, source.decoding)
+    return _chunks(coding, reader.read(span.start), span, rendering, count)
 
 
 def _chunks(
-    coding: Coding, reader: Reader, span: Span, rendering: Rendering, count: int
+    coding: Coding, demuxed: Iterator[Any], span: Span, rendering: Rendering, count: int
 ) -> Iterator[Video]:
-    packets = map(Coded.of, reader.read(span.start))
+    packets = map(Coded.of, demuxed)
     codec, head = coding.codec, list(islice(packets, LOOKED_AHEAD))
     starts: list[int] = []
     ends: list[int] = []

@@ -1,27 +1,36 @@
 """Encoding audio and video, a piece at a time."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from types import TracebackType
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
 
 import torch
 
-from spdl_nodes.engine.errors import describe, whole_number
+from spdl_nodes.engine.errors import describe, one_of, whole_number
 from spdl_nodes.io._gpu import Device
-from spdl_nodes.media._arrays import as_float_samples, as_frames
 from spdl_nodes.media._audio_convert import checked_rate
-from spdl_nodes.media._demux import Packets
+from spdl_nodes.media._chunks import in_turn, is_chunks, peeked, streams_of
+from spdl_nodes.media._demux import Demuxed, Packets, whole
 from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import Output, muxer_of
 from spdl_nodes.media._pyav_encoder import PyavEncoder
 from spdl_nodes.media._source import reason_of, require_ffmpeg
 from spdl_nodes.media._times import exact, rate
 from spdl_nodes.media._video import checked_sides
+from spdl_nodes.media._writer_tracks import AudioTrack, Track, VideoTrack
 
-_Stream = TypeVar("_Stream", "Track", Packets)
+#: The muxers that keep each frame's own timestamp.
+_TIMED_MUXERS = ("mp4", "mov", "matroska", "webm")
+
+
+class _Copy(NamedTuple):
+    first: list[Packets]
+    chunks: Iterator[list[Packets]]
+
+
+_Stream = TypeVar("_Stream", Track, _Copy)
 
 
 class VideoOptions(TypedDict, total=False):
@@ -58,7 +67,7 @@ class Writer:
         self._muxer, self._options = muxer_of(dst, format), as_options(options)
         self._needs_pyav = bool(options)
         self._output = Output(dst)
-        self._streams: list[Track | Packets] = []
+        self._streams: list[Track | _Copy] = []
         self._encoder: Any = None
         self._state: Literal["adding", "writing", "closed", "failed"] = "adding"
 
@@ -67,14 +76,20 @@ class Writer:
         size: tuple[int, int],
         fps: float | Fraction,
         *,
+        time_base: Fraction | None = None,
+        yuv: bool = False,
         device: Device = "cpu",
         **options: Unpack[VideoOptions],
-    ) -> "Track":
+    ) -> Track:
         """Add a stream, whose `write` takes uint8 RGB `(T, 3, H, W)`, `(3, H, W)` or a `Video`.
 
         Args:
             size: `(H, W)`.
-            fps: The constant frame rate.
+            fps: The constant frame rate, or with `time_base` the usual one.
+            time_base: The unit, in seconds, of the timestamps that `write(frames, pts)` then takes.
+                Needs the `av` extra.
+            yuv: Frames are already in `pixel_format`: `(T, 1, H * 3 / 2, W)` for "yuv420p", the
+                default, and "nv12", or `(T, 3, H, W)` for "yuv444p". Needs the `av` extra.
             device: "cuda" encodes with NVENC.
             options: `codec`, like "libx265"; `pixel_format`; `crf`; `preset`; and the encoder's own
                 `options`, like `{"g": 60}`.
@@ -89,7 +104,14 @@ class Writer:
         settings["frame_rate"] = float(rate(exact("fps", fps)) or 0)
         settings["device"] = torch.device(device)
         settings["extra_options"] = dict(settings.pop("options", None) or {})
-        return self._add(_VideoTrack(self, settings))
+        if time_base is not None:
+            settings["time_base"] = unit = exact("time_base", time_base)
+            if unit <= 0 or max(unit.numerator, unit.denominator) >> 31:
+                raise ValueError(f"time_base must be like Fraction(1, 1000), got {time_base}")
+            one_of("with time_base, the format", self._muxer, _TIMED_MUXERS)
+        if yuv:
+            settings["pixel_format"] = options.get("pixel_format") or "yuv420p"
+        return self._add(VideoTrack(self, settings, yuv), needs_pyav=yuv or time_base is not None)
 
     def add_audio(
         self,
@@ -99,7 +121,7 @@ class Writer:
         bit_rate: int | None = None,
         codec: str | None = None,
         options: Mapping[str, Any] | None = None,
-    ) -> "Track":
+    ) -> Track:
         """Add a stream, whose `write` takes `(channels, samples)` or an `Audio`.
 
         Args:
@@ -117,18 +139,23 @@ class Writer:
             raise ValueError("options are a codec's own, so name it with codec=")
         if codec is not None:
             settings.update(codec=codec, options=options)
-        return self._add(_AudioTrack(self, settings), needs_pyav=codec is not None)
+        return self._add(AudioTrack(self, settings), needs_pyav=codec is not None)
 
-    def add_packets(self, packets: Packets) -> None:
+    def add_packets(self, packets: Packets | Iterable[Packets | Demuxed]) -> None:
         """Add a stream that is a copy of what `demux` has read. Needs the `av` extra.
 
         Time 0 is the start of their window, or without one that of the earliest copied stream.
+        The chunks of `stream_packets` add each of their streams, and are read as the file grows.
         """
-        if not isinstance(packets, Packets):
+        if is_chunks(packets):
+            chunks = map(streams_of, in_turn(packets, "add_packets"))
+            self._add(_Copy(*peeked(chunks)), needs_pyav=True)
+        elif isinstance(packets, Packets):
+            self._add(_Copy([whole(packets, "add_packets")], iter([[packets]])), needs_pyav=True)
+        else:
             raise TypeError(
                 f"add_packets takes demux(src).video or .audio, got {describe(packets)}"
             )
-        self._add(packets, needs_pyav=True)
 
     def close(self) -> None:
         """Finish the file. After a failure there is none, and this raises."""
@@ -160,7 +187,7 @@ class Writer:
         self._needs_pyav |= needs_pyav
         return stream
 
-    def _tracks(self) -> list["Track"]:
+    def _tracks(self) -> list[Track]:
         return [each for each in self._streams if isinstance(each, Track)]
 
     def _start(self) -> None:
@@ -174,11 +201,12 @@ class Writer:
             from torchcodec.encoders import Encoder
 
             self._encoder = Encoder()
-        whole = [each for each in self._streams if isinstance(each, Packets) and each.start is None]
-        earliest = min((each._stream_start or Fraction(0) for each in whole), default=None)
+        copies = [p for each in self._streams if isinstance(each, _Copy) for p in each.first]
+        starts = (each._stream_start or Fraction(0) for each in copies if each.start is None)
+        earliest = min(starts, default=None)
         for each in self._streams:
-            if isinstance(each, Packets):
-                self._encoder.add_packets(each, earliest if each.start is None else each.start)
+            if isinstance(each, _Copy):
+                self._encoder.add_packets(each.chunks, earliest)
             else:
                 each._open(self._encoder)
         if self._needs_pyav:
@@ -210,56 +238,3 @@ class Writer:
         with suppress(Exception):  # Its destructor would write to a file that is gone.
             encoder.close()
         self._output.discard()
-
-
-class Track(ABC):
-    """One stream of a `Writer`."""
-
-    #: Why its encoder may refuse to open.
-    _hint = ""
-
-    def __init__(self, writer: Writer, settings: dict[str, Any]) -> None:
-        self._writer, self._settings, self._count = writer, settings, 0
-        self._stream: Any = None
-
-    def write(self, data: Any) -> None:
-        """Append frames or samples. Any error ends the file, which would have a gap."""
-        with self._writer._encoding():
-            self._writer._start()
-            self._count += self._append(data)
-
-    @abstractmethod
-    def _open(self, encoder: Any) -> None: ...
-
-    @abstractmethod
-    def _append(self, data: Any) -> int: ...
-
-
-class _VideoTrack(Track):
-    def _open(self, encoder: Any) -> None:
-        self._shape = (3, self._settings["height"], self._settings["width"])
-        if self._shape[1] % 2 or self._shape[2] % 2:
-            self._hint = "; yuv420p needs even sides, so crop, or pass pixel_format='yuv444p'"
-        self._stream = encoder.add_video(**self._settings)
-
-    def _append(self, data: Any) -> int:
-        if (frames := as_frames(data)).shape[1:] != self._shape:
-            raise ValueError(
-                f"the stream takes frames of {self._shape}, got {(*frames.shape[1:],)}"
-            )
-        if len(frames):
-            self._stream.add_frames(frames.to(self._settings["device"]).contiguous())
-        return len(frames)
-
-
-class _AudioTrack(Track):
-    def _open(self, encoder: Any) -> None:
-        self._stream = encoder.add_audio(**self._settings)
-
-    def _append(self, data: Any) -> int:
-        samples, _ = as_float_samples(data, self._settings["sample_rate"])
-        if len(samples) != (channels := self._settings["num_channels"]):
-            raise ValueError(f"the stream has {channels} channels, got {samples.shape}")
-        if samples.shape[1]:
-            self._stream.add_samples(torch.from_numpy(samples))
-        return int(samples.shape[1])

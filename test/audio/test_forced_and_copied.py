@@ -133,6 +133,17 @@ def test_written_packets_keep_the_priming_and_padding_hidden(recordings, name):
     assert torch.equal(media.load_audio(copy).data, media.load_audio(recordings / name).data)
 
 
+def test_a_window_of_flac_does_not_promise_the_whole_length(recordings):
+    whole = media.load_audio(flac := recordings / "a.flac").data
+    media.remux(of_file := io.BytesIO(), flac, stop=2, format="flac")
+    media.remux(of_packets := io.BytesIO(), media.demux(flac, start=1, stop=2), format="flac")
+    for file, start in ((of_file, 0), (of_packets, 1)):
+        part = media.load_audio(file)
+        assert start - 0.25 < part.pts_seconds <= start
+        assert 2 <= part.pts_seconds + part.duration_seconds < 2.25
+        assert torch.equal(part.data, whole[:, part.pts :][:, : part.data.shape[1]])
+
+
 def test_a_codec_whose_block_size_would_be_lost_is_refused(recordings):
     with pytest.raises(sn.FormatError, match="holds adpcm_ms"):
         media.load_audio(Input(recordings / "adpcm.wav", "wav"))
