@@ -75,20 +75,26 @@ class Scratch:
         return self._git("diff-index", "--cached", "--binary", self._base, "--", caches)
 
     def _create(self) -> None:
-        self._folder.mkdir(parents=True)
-        clone, tree = self._clone, self.tree
-        self._git_in(self._folder, "clone", "--bare", "--shared", "--template=", self.root, clone)
-        for remote in self._in_clone("remote").split():  # Or a push would reach the user.
-            self._in_clone("remote", "remove", remote)
+        self._make_clone()
         head = self._git_in(self.root, "rev-parse", "--verify", "-q", "HEAD", check=False)
         head = head or self._in_clone("commit-tree", "-m", "Nothing", self._in_clone("mktree"))
-        self._in_clone("worktree", "add", "--detach", "--no-checkout", tree, head)
-        self._git_folder = self._git_in(tree, "rev-parse", "--absolute-git-dir")
+        self._in_clone("worktree", "add", "--detach", "--no-checkout", self.tree, head)
+        self._git_folder = self._git_in(self.tree, "rev-parse", "--absolute-git-dir")
         self._copy(self.root)
         self._git("add", "--all", "--force")
         files, message = self._git("write-tree").strip(), "The code as the user has it"
         self._base = self._git("commit-tree", "-p", head, "-m", message, files).strip()
         self.hold("")
+
+    def _make_clone(self) -> None:
+        """Not by `git clone`, which copies a shallow repository, and fails if it is partial too."""
+        self._folder.mkdir(parents=True)
+        shared = self.root / self._git_in(self.root, "rev-parse", "--git-common-dir")
+        hashing = self._git_in(self.root, "rev-parse", "--show-object-format")
+        self._in_clone("init", "--bare", "--template=", f"--object-format={hashing}")
+        (self._clone / "objects/info/alternates").write_bytes(os.fsencode(shared / "objects"))
+        if (shared / "shallow").exists():
+            shutil.copy(shared / "shallow", self._clone)
 
     def _remove(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
@@ -104,7 +110,7 @@ class Scratch:
                 self._copy_file(path)
 
     def _listed(self, repository: Path, *options: str) -> list[str]:
-        command = ("-C", repository, "ls-files", "-z", *options)
+        command = ("-C", str(repository), "ls-files", "-z", *options)
         return _git(*command, environment=self.environment()).split("\0")
 
     def _copy_file(self, path: Path) -> None:

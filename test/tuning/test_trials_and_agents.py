@@ -155,7 +155,7 @@ def test_git_in_the_scratch_tree_leaves_the_users_repository_alone(project, tmp_
         assert git("-C", scratch.tree, "rev-parse", "HEAD^") == git("rev-parse", "HEAD")
         assert not inside("echo >> job.py && git stash && git stash pop").returncode
         assert inside("git stash pop || git push --force origin HEAD:other").returncode
-        assert not inside("git switch -f other && git commit --amend -m x").returncode
+        assert not inside("git switch -c other && git commit --amend -m x").returncode
         assert not inside("git branch -m mine && git config user.name agent").returncode
         assert not inside('touch "$(git rev-parse --git-dir)/index.lock"').returncode
         scratch.hold("")
@@ -173,6 +173,18 @@ def test_a_repository_without_a_commit_will_do(tmp_path, monkeypatch):
     with Scratch(tmp_path / "log" / "scratch") as scratch:
         assert (scratch.tree / "job.py").read_text() == JOB
     assert git("for-each-ref") == ""
+
+
+def test_a_shallow_and_partial_clone_will_do(project, tmp_path, monkeypatch):
+    git("config", "uploadpack.allowFilter", "true")
+    for number in range(2):
+        (project / "job.py").write_text(str(number))
+        git("commit", "-am", str(number))
+    monkeypatch.delenv("GIT_NO_LAZY_FETCH", raising=False)
+    git("clone", "--depth=2", "--filter=blob:none", project.as_uri(), tmp_path / "thin")
+    monkeypatch.chdir(tmp_path / "thin")
+    with Scratch(tmp_path / "scratch") as scratch:
+        assert git("-C", scratch.tree, "log", "--format=%s", "HEAD^").split() == ["1", "0"]
 
 
 def test_supervised_shows_the_diff_before_the_code_runs(project, monkeypatch):
