@@ -1,1 +1,1 @@
-"""Fuzzes the parsers of csrc/formats. `make fuzz` runs it; see docs/formats.md."""
+"""Fuzzes the parsers of csrc/formats. `make fuzz` runs it; see docs/parsers.md."""

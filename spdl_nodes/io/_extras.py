@@ -8,9 +8,10 @@ from typing import Any
 def require_pillow(needed_by: str) -> Any:
     """Return `PIL.Image`. Most users have it from torchvision, so no extra names it."""
     try:
-        return import_module("PIL.Image")
+        from PIL import Image
     except ImportError as error:
         raise ImportError(f"{needed_by} needs Pillow: pip install pillow") from error
+    return Image
 
 
 def require(module: str, extra: str, needed_by: str | None = None) -> ModuleType:
@@ -36,6 +37,6 @@ def require_torchcodec() -> Any:
             raise
         raise ImportError(
             "this torchcodec does not load beside a CPU-only torch; install its CPU build: "
-            "pip install --force-reinstall --no-deps torchcodec "
-            "--index-url https://download.pytorch.org/whl/cpu"
+            "pip install --force-reinstall --no-deps torchcodec, "
+            "with the --index-url that torch came from (it ends in /whl/cpu)"
         ) from error
