@@ -16,6 +16,9 @@ _FIRST_REST, _LONGEST_REST = 1.0, 30.0
 #: The rest after a trial that slowed the stage is so long that the loss is this share of it.
 _LOSS_TO_TRIALS = 0.03
 _BRIEF_SECONDS = 0.3
+#: A job with less CPU time than this spends it under the GIL. Such jobs get only part of a core:
+#: once hundreds of threads queue for the GIL, their timed wakes can take every core for seconds.
+_LIGHT_JOB_CPU, _LIGHT_JOBS_CORES = 250e-6, 0.8
 
 
 @dataclass
@@ -184,6 +187,8 @@ class Climber:
         if can_shrink and 0.7 < cores < 1.15 and (half_would_do or workers <= 2 * cpus):
             return workers // 2
         explained = self._explained(sample)
+        if self._shares_gil and sample.cpu < _LIGHT_JOB_CPU * sample.jobs:
+            cpus = min(cpus, _LIGHT_JOBS_CORES)
         if 1 not in self._failed and explained > 0.6 and cores < 0.85 * cpus and workers < most:
             step = self._step if explained > 0.85 else _NARROWEST_STEP
             factor = min(step, cpus / max(cores, 1e-9))

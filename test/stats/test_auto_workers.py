@@ -75,6 +75,13 @@ def test_it_backs_off_under_the_gil():
     assert np.median(counts(simulate([MODELS["python"]], 10, cpus=64), start=5)) == 1
 
 
+def test_waiting_threads_stop_short_of_filling_the_gil():
+    def model(workers):  # 400 threads fill it.
+        return min(workers, 400) / 0.02, 0.02, 5e-5, True
+
+    assert 0.7 * 400 < max(counts(simulate([model], 30))) < 400
+
+
 def test_it_keeps_to_the_ranks_cpus_though_the_machine_has_more():
     assert set(counts(simulate([machine(cpu=0.001, cores=64)], 10, cpus=4))) == {4}
     mixed = machine(wait=0.01, cpu=0.001, cores=64)
