@@ -10,7 +10,7 @@ from time import perf_counter
 from benchmarks.job import Job, load_job
 
 INLINE_JOBS = ("drop_in_tiny", "drop_in_short", "drop_in_python")
-TURN_SECONDS, JOB_SECONDS = 0.02, 15
+TURN_SECONDS, JOB_SECONDS = 0.02, 8
 
 
 def add_loaders(job: Job, make_dataset, threads: bool = True, **arguments) -> None:
@@ -55,22 +55,27 @@ def rows_job(title: str, items: int) -> Job:
     )
 
 
-def seconds_an_epoch(epochs) -> float:
+def endless(epochs):
+    while True:
+        yield from epochs()
+
+
+def seconds_a_batch(batches) -> float:
     started, count = perf_counter(), 0
     while (seconds := perf_counter() - started) < TURN_SECONDS:
         count += 1
-        for _ in epochs():
-            pass
+        next(batches)
     return seconds / count
 
 
 def main() -> None:
     for name in INLINE_JOBS:
         loaders = load_job(name).loaders
-        ours, stock = (loaders[each].build(None, 0) for each in ("spdl_nodes", "dataloader"))
+        names = "spdl_nodes", "dataloader"
+        ours, stock = (endless(loaders[each].build(None, 0)) for each in names)
         ratios, deadline = [], perf_counter() + JOB_SECONDS
         while perf_counter() < deadline:
-            ratios.append(seconds_an_epoch(stock) / seconds_an_epoch(ours))
+            ratios.append(seconds_a_batch(stock) / seconds_a_batch(ours))
         print(f"{name}: {median(ratios):.2f}x torch's speed, the median of {len(ratios)} turns")
 
 
