@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 import spdl_nodes as sn
-from scripts.public_listing import LISTING, listing
+from scripts.public_listing import listing
 from scripts.public_names import (
     SPECIAL,
     exports,
@@ -20,7 +20,8 @@ from scripts.public_names import (
 
 
 def test_the_public_surface_is_the_frozen_one():
-    assert listing() == LISTING.read_text().split("\n")
+    frozen = Path(__file__).parent / "frozen" / "public_surface.txt"
+    assert listing() == frozen.read_text().split("\n")
 
 
 def test_all_that_is_public_has_a_docstring():
