@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from spdl_nodes.io import File, FormatError
     from spdl_nodes.nodes.checkpoint import Checkpoint
     from spdl_nodes.nodes.combine import concat, zip
-    from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
+    from spdl_nodes.nodes.fields.operation import FieldOperation, Rows, SampleSpec
     from spdl_nodes.nodes.handover import Resumed
     from spdl_nodes.nodes.join import join
     from spdl_nodes.nodes.merge import merge
@@ -140,7 +140,7 @@ _HOMES = {
     "CompactList": "dataloader.compact_list",
     "DataLoader": "dataloader.loader",
     "Failure": "engine.epoch",
-    "FieldOperation": "nodes.field_operation",
+    "FieldOperation": "nodes.fields.operation",
     "File": "io",
     "FormatError": "io",
     "Hook": "engine.hooks",
@@ -149,9 +149,9 @@ _HOMES = {
     "PriorityExecutor": "engine.executors",
     "ProcessMonitor": "engine.monitor",
     "Resumed": "nodes.handover",
-    "Rows": "nodes.field_operation",
+    "Rows": "nodes.fields.operation",
     "RunningGraph": "engine.background",
-    "SampleSpec": "nodes.field_operation",
+    "SampleSpec": "nodes.fields.operation",
     "StageInfo": "engine.hooks",
     "StageStats": "engine.stats",
     "StallWarning": "engine.stalls",

@@ -19,7 +19,7 @@ from spdl_nodes.media._audio_recording import InMemory, Recording
 from spdl_nodes.media._audio_window import Converted, nearest_sample
 from spdl_nodes.media._demuxers import checked_stream
 from spdl_nodes.media._source import open_source
-from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
+from spdl_nodes.nodes.fields.protocol import Decoder, SampleOperation
 
 
 class _AudioOperation(SampleOperation):

@@ -22,7 +22,7 @@ from spdl_nodes.media._rendering import Rendering, gpu_or_none
 from spdl_nodes.media._source import open_source
 from spdl_nodes.media._times import Timeline, rate
 from spdl_nodes.media._video import open_tracks
-from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
+from spdl_nodes.nodes.fields.protocol import Decoder, SampleOperation
 
 _OF_THE_START = make_key("clip")
 

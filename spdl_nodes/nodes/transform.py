@@ -20,7 +20,7 @@ from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
 from spdl_nodes.io._arrow import is_table, rows_of
-from spdl_nodes.nodes.field_checks import as_function
+from spdl_nodes.nodes.fields.checks import as_function
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import own_time
 from spdl_nodes.nodes.node import Node

@@ -109,7 +109,7 @@ class TransformMethods(Root[T]):
         >>> next(sn.source([{"x": 1, "y": 2}] * 2).batch(2).fields(y=None))
         {'x': tensor([1, 1])}
         """
-        from spdl_nodes.nodes.fields import Fields
+        from spdl_nodes.nodes.fields.node import Fields
 
         batching = {"batch_size": batch_size, "drop_last": drop_last, "stack": stack}
         return Fields(self._as_operation(), seed, salt, {**fields_and_options, **batching})

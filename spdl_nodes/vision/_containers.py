@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spdl_nodes.nodes.field_protocol import Branching
+from spdl_nodes.nodes.fields.protocol import Branching
 from spdl_nodes.vision._arguments import check_probability
 from spdl_nodes.vision._fusion import Fusion, ImageOperation
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._image_inputs import sample_name
 from spdl_nodes.io._image_masks import read_mask
-from spdl_nodes.nodes.field_protocol import Decoder, Following
+from spdl_nodes.nodes.fields.protocol import Decoder, Following
 from spdl_nodes.vision._arguments import check_integers, check_numbers
 from spdl_nodes.vision._fusion import ImageDecoder
 

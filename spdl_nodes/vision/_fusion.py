@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.io._image_pipeline import ImagePipeline
-from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
+from spdl_nodes.nodes.fields.protocol import Decoder, SampleOperation
 
 
 def to_items(values: torch.Tensor) -> NDArray[Any]:

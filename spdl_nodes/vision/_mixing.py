@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
+from spdl_nodes.nodes.fields.operation import FieldOperation, Rows, SampleSpec
 from spdl_nodes.vision._arguments import check_numbers
 
 # Bytes are mixed as floats, this many at a time on the CPU, so that those stay in its cache.

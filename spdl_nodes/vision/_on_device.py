@@ -10,7 +10,7 @@ import torch
 
 from spdl_nodes.io._gpu import as_device
 from spdl_nodes.io._upload import move_tensor
-from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
+from spdl_nodes.nodes.fields.operation import FieldOperation, Rows, SampleSpec
 
 
 class ToDevice(FieldOperation):

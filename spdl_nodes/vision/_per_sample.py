@@ -9,8 +9,8 @@ import torch
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeded import OwnGenerator
-from spdl_nodes.nodes.field_checks import torchvision_names
-from spdl_nodes.nodes.field_protocol import SampleFunction
+from spdl_nodes.nodes.fields.checks import torchvision_names
+from spdl_nodes.nodes.fields.protocol import SampleFunction
 from spdl_nodes.vision._arguments import check_flag
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from spdl_nodes.nodes.field_operation import FieldOperation
+from spdl_nodes.nodes.fields.operation import FieldOperation
 from spdl_nodes.vision._arguments import check_flag, check_numbers, per_channel
 from spdl_nodes.vision._fusion import Fusion, ImageOperation
 from spdl_nodes.vision._on_device import ConvertBatch, NormalizeBatch

@@ -11,7 +11,7 @@ import torchvision
 from PIL import Image
 from torch import nn
 
-import spdl_nodes.nodes.fields  # noqa: F401
+import spdl_nodes.nodes.fields.node  # noqa: F401
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SIZES = ["--workers=1", "--global-batch=4", "--train-size=40", "--val-size=56"]

@@ -8,7 +8,7 @@ from graphs import check, indexed, notes
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
-from spdl_nodes.nodes.field_protocol import Branching, From
+from spdl_nodes.nodes.fields.protocol import Branching, From
 
 CROP = V.CenterCrop(8)
 

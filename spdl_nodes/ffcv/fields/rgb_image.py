@@ -12,7 +12,7 @@ from spdl_nodes.ffcv.pipeline._as_numba import as_under_numba
 from spdl_nodes.ffcv.pipeline._built_in import Fusing
 from spdl_nodes.ffcv.pipeline._images import StoredImages
 from spdl_nodes.ffcv.pipeline.operation import AllocationQuery, Code, Declaration, Operation, State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 from spdl_nodes.vision._geometry import CenterSquare
 
 

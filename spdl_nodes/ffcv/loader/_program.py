@@ -16,7 +16,7 @@ from spdl_nodes.ffcv.pipeline._built_in import is_built_in
 from spdl_nodes.ffcv.pipeline._draws import reseed
 from spdl_nodes.ffcv.pipeline._images import DecodeStored
 from spdl_nodes.ffcv.transforms import ModuleWrapper
-from spdl_nodes.nodes.field_protocol import From
+from spdl_nodes.nodes.fields.protocol import From
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.transform import Map
 

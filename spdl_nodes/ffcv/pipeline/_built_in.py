@@ -13,7 +13,7 @@ from spdl_nodes.ffcv.pipeline._draws import sample_seeds
 from spdl_nodes.ffcv.pipeline.allocation_query import AllocationQuery
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, Operation
 from spdl_nodes.ffcv.pipeline.state import State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 
 
 class Fusing(Operation):

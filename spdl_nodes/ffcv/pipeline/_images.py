@@ -13,7 +13,7 @@ from spdl_nodes.beton._image_field import RAW
 from spdl_nodes.ffcv._storage import SMALL_PIXELS, Blobs
 from spdl_nodes.ffcv.pipeline._draws import sample_seeds
 from spdl_nodes.io import FormatError, _native_image
-from spdl_nodes.nodes.field_protocol import Decoder, SampleOperation
+from spdl_nodes.nodes.fields.protocol import Decoder, SampleOperation
 from spdl_nodes.vision._fusion import ImageDecoder
 
 

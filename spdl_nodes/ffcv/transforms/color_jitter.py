@@ -1,7 +1,7 @@
 from spdl_nodes import vision as V
 from spdl_nodes.ffcv.pipeline._built_in import NativeTransform
 from spdl_nodes.ffcv.pipeline.operation import State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 
 
 class _Jitter(NativeTransform):

@@ -8,7 +8,7 @@ from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.ffcv.pipeline._built_in import InPlace, colour
 from spdl_nodes.ffcv.pipeline._draws import numpy_draws
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 from spdl_nodes.vision._erasing import Cutout as NativeCutout
 
 

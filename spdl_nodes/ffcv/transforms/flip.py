@@ -7,7 +7,7 @@ from spdl_nodes import vision as V
 from spdl_nodes.ffcv.pipeline._built_in import InPlace
 from spdl_nodes.ffcv.pipeline._draws import numpy_draws
 from spdl_nodes.ffcv.pipeline.operation import Code, State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 
 
 class RandomHorizontalFlip(InPlace):

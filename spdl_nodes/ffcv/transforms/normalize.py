@@ -7,7 +7,7 @@ import torch
 from spdl_nodes import vision as V
 from spdl_nodes.ffcv.pipeline._built_in import Fusing, is_tensor, require_images, torch_dtype
 from spdl_nodes.ffcv.pipeline.operation import Code, Declaration, State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 
 
 class NormalizeImage(Fusing):

@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from spdl_nodes import vision as V
 from spdl_nodes.ffcv.pipeline._built_in import NativeTransform
 from spdl_nodes.ffcv.pipeline.operation import State
-from spdl_nodes.nodes.field_protocol import SampleOperation
+from spdl_nodes.nodes.fields.protocol import SampleOperation
 
 
 class RandomResizedCrop(NativeTransform):

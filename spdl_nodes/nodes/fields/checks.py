@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 import torch
 
 from spdl_nodes.engine.errors import describe
-from spdl_nodes.nodes.field_operation import FieldOperation
-from spdl_nodes.nodes.field_protocol import (
+from spdl_nodes.nodes.fields.operation import FieldOperation
+from spdl_nodes.nodes.fields.protocol import (
     Branching,
     Following,
     From,

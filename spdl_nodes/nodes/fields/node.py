@@ -25,9 +25,9 @@ from spdl_nodes.engine.seeds import child_position, hashes, position_array
 from spdl_nodes.engine.window import Result
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.device import ToDevice
-from spdl_nodes.nodes.field_ids import check_ids_reach, with_ids
-from spdl_nodes.nodes.field_plan import FieldPlan
-from spdl_nodes.nodes.field_work import Arrays, Collator, FieldWork, Gathered, Samples
+from spdl_nodes.nodes.fields.ids import check_ids_reach, with_ids
+from spdl_nodes.nodes.fields.plan import FieldPlan
+from spdl_nodes.nodes.fields.work import Arrays, Collator, FieldWork, Gathered, Samples
 from spdl_nodes.nodes.metering import own_time
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation, checked_seed

@@ -9,8 +9,8 @@ import torch
 from spdl_nodes.io._image_formats import HEADER_BYTES, detect_format
 from spdl_nodes.io._image_inputs import is_pil_image
 from spdl_nodes.io._image_pipeline import MAX_PIXELS, ImagePipeline
-from spdl_nodes.nodes.field_defaults import Wrapped, collate_default, decode_default
-from spdl_nodes.nodes.field_operation import SampleSpec
+from spdl_nodes.nodes.fields.defaults import Wrapped, collate_default, decode_default
+from spdl_nodes.nodes.fields.operation import SampleSpec
 
 _NUMBERS = (int, float, np.number, np.bool_)
 

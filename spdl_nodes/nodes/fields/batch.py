@@ -13,8 +13,8 @@ import torch
 from spdl_nodes.engine.buffers import BufferPool
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.seeds import Hashes, hashes
-from spdl_nodes.nodes.field_checks import check_channels_first
-from spdl_nodes.nodes.field_operation import FieldOperation, Rows, SampleSpec
+from spdl_nodes.nodes.fields.checks import check_channels_first
+from spdl_nodes.nodes.fields.operation import FieldOperation, Rows, SampleSpec
 
 #: A field's name, then the number of each branch taken.
 Path: TypeAlias = tuple[Any, ...]

@@ -14,7 +14,7 @@ from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import position_array
 from spdl_nodes.engine.work import with_field
-from spdl_nodes.nodes.field_protocol import RunReader
+from spdl_nodes.nodes.fields.protocol import RunReader
 from spdl_nodes.nodes.grouping import GroupBy
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.rearranging import Rearranging

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.seeds import Hashes, hashes
 from spdl_nodes.engine.work import reseed_globals
-from spdl_nodes.nodes.field_batch import Declared, Memory, Path, Step
-from spdl_nodes.nodes.field_operation import Rows
-from spdl_nodes.nodes.field_protocol import Decoder, SampleFunction, SampleOperation
-from spdl_nodes.nodes.field_stacking import decode_sample, from_pil
+from spdl_nodes.nodes.fields.batch import Declared, Memory, Path, Step
+from spdl_nodes.nodes.fields.operation import Rows
+from spdl_nodes.nodes.fields.protocol import Decoder, SampleFunction, SampleOperation
+from spdl_nodes.nodes.fields.stacking import decode_sample, from_pil
 
 #: One value for each sample of the run. Those of samples that have failed mean nothing.
 Column: TypeAlias = list[Any]

@@ -12,8 +12,8 @@ import torch
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.engine.options import Options
 from spdl_nodes.engine.seeds import make_key
-from spdl_nodes.nodes import field_checks, field_geometry
-from spdl_nodes.nodes.field_batch import (
+from spdl_nodes.nodes.fields import checks, geometry
+from spdl_nodes.nodes.fields.batch import (
     BranchStep,
     CallableStep,
     Declared,
@@ -21,8 +21,8 @@ from spdl_nodes.nodes.field_batch import (
     Path,
     Step,
 )
-from spdl_nodes.nodes.field_operation import FieldOperation, SampleSpec
-from spdl_nodes.nodes.field_protocol import (
+from spdl_nodes.nodes.fields.operation import FieldOperation, SampleSpec
+from spdl_nodes.nodes.fields.protocol import (
     Branching,
     Decoder,
     Following,
@@ -30,7 +30,7 @@ from spdl_nodes.nodes.field_protocol import (
     SampleFunction,
     SampleOperation,
 )
-from spdl_nodes.nodes.field_stages import Call, DefaultDecode, FieldRoute, Native
+from spdl_nodes.nodes.fields.stages import Call, DefaultDecode, FieldRoute, Native
 
 
 class FieldPlan:
@@ -58,8 +58,8 @@ class FieldPlan:
             self.routes[name] = compiler.following(steps, leaders.get(steps[0].like))
         flat = {name: list(_flattened(steps)) for name, steps in named.items()}
         for name, (first, *_) in followers.items():
-            field_geometry.check_followable(name, first.like, flat[first.like])
-            if not field_geometry.is_left_to_user(name, flat[name], flat[first.like]):
+            geometry.check_followable(name, first.like, flat[first.like])
+            if not geometry.is_left_to_user(name, flat[name], flat[first.like]):
                 for route in leaders[first.like].walk():
                     route.follower = name
         every = [step for steps in flat.values() for step in steps]
@@ -130,7 +130,7 @@ class _Compiler:
     def own(self, steps: list[Any], source: str) -> FieldRoute:
         for place, step in enumerate(_flattened(steps)):
             if place or step is not steps[0] or not isinstance(step, SampleOperation):
-                field_checks.check_not_first(self._name, step)
+                checks.check_not_first(self._name, step)
         route, reached = FieldRoute((self._name,), make_key(self._name)), _Reached()
         decodes = _is_per_sample(steps) or any(isinstance(step, Branching) for step in steps[:1])
         if decodes and not isinstance(steps[0], SampleOperation):
@@ -145,7 +145,7 @@ class _Compiler:
     def following(self, steps: list[Any], leader: FieldRoute | None) -> FieldRoute:
         first, *rest = steps
         for step in _flattened(rest):
-            field_checks.check_not_first(self._name, step)
+            checks.check_not_first(self._name, step)
         if leader is None or not any(isinstance(stage, Native) for stage in leader.stages):
             raise ValueError(
                 f"field {self._name!r} follows {first.like!r}, so that field needs a list with "
@@ -233,7 +233,7 @@ class _Compiler:
                 return [*compiled, BranchStep(branches)]
             step: Any = given._on_batch() if isinstance(given, SampleOperation) else given
             if (step is None and given is not None) or _is_per_sample([step]):
-                field_checks.refuse_after_batch(self._name, given, earlier)
+                checks.refuse_after_batch(self._name, given, earlier)
             if isinstance(step, FieldOperation):
                 declared = Declared(self._name, step)
                 spec = spec and declared.output(spec)
@@ -241,7 +241,7 @@ class _Compiler:
                 compiled.append(OperationStep(declared, path, make_key("batch", drawing, *path)))
                 drawing += step.draws
             else:
-                field_checks.check_batch_callable(self._name, step)
+                checks.check_batch_callable(self._name, step)
                 compiled.append(CallableStep(step))
                 spec = None
             if getattr(earlier, "_device", None) is None:

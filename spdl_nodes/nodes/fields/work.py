@@ -16,13 +16,13 @@ from spdl_nodes.engine.readers import Reader
 from spdl_nodes.engine.seeds import Hashes
 from spdl_nodes.engine.work import Failed, Outcome, Spent
 from spdl_nodes.io import File
-from spdl_nodes.nodes.field_batch import Finishing, Memory, Path, run_steps
-from spdl_nodes.nodes.field_defaults import collate_default, decode_default, stack_sized
-from spdl_nodes.nodes.field_geometry import check_sizes_kept, image_sizes
-from spdl_nodes.nodes.field_plan import FieldPlan
-from spdl_nodes.nodes.field_protocol import RunReader
-from spdl_nodes.nodes.field_stacking import leave_unstacked, stack
-from spdl_nodes.nodes.field_stages import FieldRoute, InBatch, SampleRun
+from spdl_nodes.nodes.fields.batch import Finishing, Memory, Path, run_steps
+from spdl_nodes.nodes.fields.defaults import collate_default, decode_default, stack_sized
+from spdl_nodes.nodes.fields.geometry import check_sizes_kept, image_sizes
+from spdl_nodes.nodes.fields.plan import FieldPlan
+from spdl_nodes.nodes.fields.protocol import RunReader
+from spdl_nodes.nodes.fields.stacking import leave_unstacked, stack
+from spdl_nodes.nodes.fields.stages import FieldRoute, InBatch, SampleRun
 
 #: One sample's values by field.
 Decoded: TypeAlias = dict[Any, Any]

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from spdl_nodes.nodes.field_operation import FieldOperation
-from spdl_nodes.nodes.field_protocol import Following, SampleFunction
+from spdl_nodes.nodes.fields.operation import FieldOperation
+from spdl_nodes.nodes.fields.protocol import Following, SampleFunction
 
 #: Parts of the names of torchvision's and Pillow's transforms, in lower case.
 _MOVING = (

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from spdl_nodes.nodes.field_operation import FieldOperation
+from spdl_nodes.nodes.fields.operation import FieldOperation
 
 
 class Decoder(ABC):
