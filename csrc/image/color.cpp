@@ -34,9 +34,7 @@ void convert_channels(View from, View to) {
 
 template <int kFrom>
 void convert_from(View from, View to) {
-  if (to.channels == 1) return convert_channels<kFrom, 1>(from, to);
-  if (to.channels == 3) return convert_channels<kFrom, 3>(from, to);
-  convert_channels<kFrom, 4>(from, to);
+  with_channels(to.channels, [=]<int kTo>() { convert_channels<kFrom, kTo>(from, to); });
 }
 
 template <int kChannels, typename Item>
@@ -60,9 +58,8 @@ void look_up_channels(View image, const Item* __restrict table, Layout layout,
 template <typename Item>
 void look_up_items(View image, Table table, Layout layout, Item* out) {
   const Item* items = static_cast<const Item*>(table.items);
-  if (image.channels == 1) return look_up_channels<1>(image, items, layout, out);
-  if (image.channels == 3) return look_up_channels<3>(image, items, layout, out);
-  look_up_channels<4>(image, items, layout, out);
+  with_channels(image.channels,
+                [=]<int kChannels>() { look_up_channels<kChannels>(image, items, layout, out); });
 }
 
 }  // namespace

@@ -62,7 +62,8 @@ Table parse_table(PyObject* array, int channels, Buffers& buffers) {
 }
 
 Pipeline parse_pipeline(PyObject* tuple, Buffers& buffers) {
-  int decoded_channels, exif, reduced_scale, allow_truncated, channels;
+  int decoded_channels;  // Only Python's decoders need it.
+  int exif, reduced_scale, allow_truncated, channels;
   long long max_pixels;
   PyObject *operations, *table, *paint_arrays;
   checked(PyArg_ParseTuple(tuple, "ipppLO!iOO!", &decoded_channels, &exif, &reduced_scale,
