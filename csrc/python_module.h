@@ -1,8 +1,10 @@
-// What every bindings file needs of Python: references, errors and the module's definition.
+// What every bindings file needs of Python: references, errors, the GIL and a module's definition.
 #pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+
+#include <unistd.h>
 
 #include <exception>
 #include <memory>
@@ -18,6 +20,39 @@ T checked(T result) {
   if (!result) throw PythonError();
   return result;
 }
+
+inline void require(bool condition, const char* message) {
+  if (condition) return;
+  PyErr_SetString(PyExc_ValueError, message);
+  throw PythonError();
+}
+
+// Releases the GIL for a scope, if the work is worth the wait to get it back.
+class WithoutGil {
+ public:
+  explicit WithoutGil(bool is_worth = true) : state_(is_worth ? PyEval_SaveThread() : nullptr) {}
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    if (state_) take_back(state_);
+  }
+
+ private:
+  // At exit, Python ends a daemon thread by unwinding it from here, which would free our callers'
+  // objects without the GIL. The thread sleeps instead, as it does from Python 3.14 on. Inlined in
+  // a destructor, the unwinding could abort before it got to the trap.
+  [[gnu::noinline]] static void take_back(PyThreadState* state) {
+    struct Trap {
+      bool is_set = true;
+      ~Trap() {
+        while (is_set) pause();
+      }
+    } trap;
+    PyEval_RestoreThread(state);
+    trap.is_set = false;
+  }
+
+  PyThreadState* state_;
+};
 
 struct Release {
   void operator()(PyObject* object) const { Py_DECREF(object); }

@@ -13,40 +13,15 @@
 namespace spdl_nodes::audio {
 namespace {
 
-void require(bool holds, const char* rule) {
-  if (holds) return;
-  PyErr_SetString(PyExc_ValueError, rule);
-  throw PythonError();
-}
-
 struct Buffer : Py_buffer {
   Buffer(PyObject* object, int flags) { checked(PyObject_GetBuffer(object, this, flags) == 0); }
   Buffer(const Buffer&) = delete;
-  // A thread that is unwound at interpreter exit does not hold the GIL.
-  ~Buffer() {
-    if (is_held) PyBuffer_Release(this);
-  }
+  ~Buffer() { PyBuffer_Release(this); }
   bool is_matrix_of(std::string_view code) const {
     return ndim == 2 && (format == code || (*format == '=' && format + 1 == code));
   }
-  bool is_held = true;
 };
 constexpr int kDense = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT;
-
-template <typename Work, typename... Buffers>
-void without_gil(const Work& work, Buffers&... buffers) {
-  bool has_memory = true;
-  ((buffers.is_held = false), ...);
-  PyThreadState* state = PyEval_SaveThread();
-  try {
-    work();
-  } catch (const std::bad_alloc&) {
-    has_memory = false;
-  }
-  PyEval_RestoreThread(state);
-  ((buffers.is_held = true), ...);
-  if (!has_memory) throw std::bad_alloc();
-}
 
 Source source_of(const Buffer& in, int64_t first) {
   const bool is_short = in.is_matrix_of("h"), is_int = in.is_matrix_of("i");
@@ -79,14 +54,14 @@ PyObject* convert_samples(PyObject* arguments) {
             "weights must be float32, with a multiple of 8 taps");
     filter = {static_cast<float*>(weights.buf), weights.shape[1], weights.shape[0] - 1, up, down};
   }
-  const auto work = [&] {
+  {
+    const WithoutGil unlocked;
     for (Py_ssize_t row = 0; row < out.shape[0]; ++row) {
       auto* to = reinterpret_cast<float*>(static_cast<char*>(out.buf) + row * out.strides[0]);
       convert(source, static_cast<float*>(gains.buf) + row * in.shape[0], filter, first,
               out.shape[1], to);
     }
-  };
-  without_gil(work, in, gains, weights, out);
+  }
   Py_RETURN_NONE;
 }
 
@@ -102,10 +77,10 @@ PyObject* decode_flac(PyObject* arguments) {
   const Bytes frames(static_cast<const uint8_t*>(in.buf), size_t(in.len));
   const flac::Stream stream = {frames, unsigned(out.shape[0]), bits, block_size};
   flac::Progress progress = {};
-  const auto work = [&] {
+  {
+    const WithoutGil unlocked;
     progress = flac::decode(stream, first, out.shape[1], static_cast<int32_t*>(out.buf));
-  };
-  without_gil(work, in, out);
+  }
   return Py_BuildValue("Ln", static_cast<long long>(progress.written), Py_ssize_t(progress.offset));
 }
 
@@ -117,11 +92,11 @@ PyObject* decode_mp3(PyObject* arguments) {
   require(out.is_matrix_of("f") && out.shape[0] <= 2, "out must be float32, of 1 or 2 channels");
   const Bytes frames(static_cast<const uint8_t*>(in.buf), size_t(in.len));
   bool is_done = false;
-  const auto work = [&] {
+  {
+    const WithoutGil unlocked;
     is_done = mp3::decode(reinterpret_cast<void*>(library), frames, int(out.shape[0]), out.shape[1],
                           static_cast<float*>(out.buf));
-  };
-  without_gil(work, in, out);
+  }
   return PyBool_FromLong(is_done);
 }
 

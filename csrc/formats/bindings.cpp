@@ -29,7 +29,7 @@ Index index_of(Arguments arguments, Index (*build)(Source&)) {
   std::optional<Buffer> buffer;
   if (!PyLong_Check(arguments[0])) buffer.emplace(arguments[0]);
   Source source = buffer ? Source(buffer->bytes()) : Source(int(arguments.number(0)));
-  const WithoutGil unlocked(source.size());
+  const WithoutGil unlocked(is_long(source.size()));
   return build(source);
 }
 
@@ -100,7 +100,7 @@ Reference tfrecord_check(Arguments arguments) {
   const Buffer data(arguments[0]), trailer(arguments[1]);
   const uint64_t offset = arguments.number(2);
   {
-    const WithoutGil unlocked(data.bytes().size());
+    const WithoutGil unlocked(is_long(data.bytes().size()));
     tfrecord::check_data(data.bytes(), trailer.bytes(), offset);
   }
   return none();
@@ -116,7 +116,7 @@ Reference tfrecords(Arguments arguments) {
   std::vector<Bytes> found;
   try {
     // A stream's block is checked sooner than the GIL could be won back.
-    const WithoutGil unlocked(kStream ? 0 : bytes.substr(at).size());
+    const WithoutGil unlocked(!kStream && is_long(bytes.substr(at).size()));
     while (at < batch_end && holds(bytes, at, kHeaderBytes)) {
       const uint64_t size = tfrecord::read_size(bytes.substr(at), base + at);
       if (!holds(bytes, at + kHeaderBytes, size + kTrailerBytes)) break;
@@ -166,7 +166,7 @@ Reference zip_read_directory(Arguments arguments) {
   const zip::Directory directory = {arguments.number(1), buffer.bytes().size(), arguments.number(2),
                                     arguments.number(3)};
   const zip::Index index = [&] {
-    const WithoutGil unlocked(directory.size);
+    const WithoutGil unlocked(is_long(directory.size));
     return zip::read_directory(buffer.bytes(), directory);
   }();
   return tuple(copy(index.names.bytes), copy(index.names.offsets), copy(index.entries));
@@ -220,7 +220,7 @@ Reference wav_samples(Arguments arguments) {
     const uint64_t size = wav.frames() * wav.channels * wav.array_width();
     samples = own(PyByteArray_FromStringAndSize(nullptr, size));
     char* output = PyByteArray_AS_STRING(samples.get());
-    const WithoutGil unlocked(size);
+    const WithoutGil unlocked(is_long(size));
     wav::widen(wav, output);
   }
   return tuple(std::move(samples), wav_dtype(wav),

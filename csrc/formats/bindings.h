@@ -62,18 +62,8 @@ class Buffer {
   Py_buffer buffer_;
 };
 
-// Releases the GIL for work on `size` bytes, unless getting it back would cost more than the work.
-class WithoutGil {
- public:
-  explicit WithoutGil(uint64_t size) : state_(size >= 1 << 18 ? PyEval_SaveThread() : nullptr) {}
-  WithoutGil(const WithoutGil&) = delete;
-  ~WithoutGil() noexcept(false) {  // At exit, Python ends a daemon thread by unwinding from here.
-    if (state_) PyEval_RestoreThread(state_);
-  }
-
- private:
-  PyThreadState* state_;
-};
+// Whether work on `size` bytes takes longer than getting the GIL back.
+inline bool is_long(uint64_t size) { return size >= 1 << 18; }
 
 struct Arguments {
   PyObject* module;

@@ -21,11 +21,10 @@ struct Sample {
 };
 
 void process_without_gil(const Pipeline& pipeline, std::vector<Sample>& samples) {
-  failure_without_gil([&] {
-    for (Sample& each : samples) {
-      each.failure = failure_of([&] { process(pipeline, each.input, each.seed, each.output); });
-    }
-  });
+  const WithoutGil unlocked;
+  for (Sample& each : samples) {
+    each.failure = failure_of([&] { process(pipeline, each.input, each.seed, each.output); });
+  }
 }
 
 PyObject* describe_failure(const std::exception_ptr& failure) {

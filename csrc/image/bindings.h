@@ -17,12 +17,8 @@ std::exception_ptr failure_of(auto work) {
 }
 
 std::exception_ptr failure_without_gil(auto work) {
-  // No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
-  // happen in a destructor.
-  PyThreadState* state = PyEval_SaveThread();
-  const std::exception_ptr failure = failure_of(work);
-  PyEval_RestoreThread(state);
-  return failure;
+  const WithoutGil unlocked;
+  return failure_of(work);
 }
 
 inline void require_batch(const Py_buffer& out, Py_ssize_t count, const Pipeline& pipeline) {

@@ -9,12 +9,6 @@
 
 namespace spdl_nodes::image {
 
-inline void require(bool condition, const char* message) {
-  if (condition) return;
-  PyErr_SetString(PyExc_ValueError, message);
-  throw PythonError();
-}
-
 // Keeps borrowed memory in place while the GIL is released.
 class Buffers {
  public:

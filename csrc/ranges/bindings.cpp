@@ -100,10 +100,7 @@ PyObject* make_room(PyObject* spans, File& file) {
     long long offset;
     Py_ssize_t size;
     checked(PyArg_ParseTuple(pair.get(), "Ln", &offset, &size));
-    if (offset < 0 || size < 0) {
-      PyErr_SetString(PyExc_ValueError, "an offset or a size is negative");
-      throw PythonError();
-    }
+    require(offset >= 0 && size >= 0, "an offset or a size is negative");
     PyObject* part = checked(PyBytes_FromStringAndSize(nullptr, size));
     PyList_SET_ITEM(parts.get(), i, part);
     file.ranges.push_back({offset, size_t(size), PyBytes_AS_STRING(part)});
@@ -123,11 +120,10 @@ PyObject* read_ranges(PyObject* argument) {
     answers.emplace_back(&file, Reference(make_room(spans, file)));
   }
 
-  // No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
-  // happen in a destructor.
-  PyThreadState* state = PyEval_SaveThread();
-  for (auto& [path, file] : files) read_file(path.c_str(), file);
-  PyEval_RestoreThread(state);
+  {
+    const WithoutGil unlocked;
+    for (auto& [path, file] : files) read_file(path.c_str(), file);
+  }
 
   Reference results(checked(PyList_New(answers.size())));
   for (size_t i = 0; i < answers.size(); ++i) {

@@ -61,9 +61,11 @@ bool hash_all(const Buffer& data, const Buffer& offsets, uint64_t seed, Remainde
 // Runs `work` without the GIL. It returns whether the sizes of its buffers agree.
 template <typename Work>
 PyObject* released(Work work) {
-  PyThreadState* const thread = PyEval_SaveThread();
-  const bool fits = work();
-  PyEval_RestoreThread(thread);
+  bool fits;
+  {
+    const WithoutGil unlocked;
+    fits = work();
+  }
   if (!fits) return PyErr_Format(PyExc_ValueError, "an array's buffers do not fit its length");
   Py_RETURN_NONE;
 }

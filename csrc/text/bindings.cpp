@@ -17,7 +17,7 @@ Grammar grammar_of(PyObject* tuple) {
   int kind, is_big_endian, skips_blank, skips_spaces;
   checked(PyArg_ParseTuple(tuple, "iippiip", &kind, &grammar.unit, &is_big_endian, &skips_blank,
                            &grammar.delimiter, &grammar.quote, &skips_spaces));
-  if (kind < 0 || kind > int(Kind::kWhole)) fail(PyExc_ValueError, "no such kind of record");
+  require(kind >= 0 && kind <= int(Kind::kWhole), "no such kind of record");
   grammar.kind = Kind(kind), grammar.is_big_endian = is_big_endian;
   grammar.skips_blank = skips_blank, grammar.skips_spaces = skips_spaces;
   return grammar;
@@ -44,20 +44,11 @@ void append(const Reference& list, const Reference& item) {
   checked(PyList_Append(list.get(), item.get()) == 0);
 }
 
-// No guard object: at interpreter exit, taking the GIL back unwinds the thread, and that must not
-// happen in a destructor. Little data is not worth the wait to get the GIL back.
+// Little data is not worth the wait to get the GIL back.
 template <typename Work>
 void without_gil(Bytes data, Work work) {
-  if (data.size() < 1 << 16) return work();
-  bool has_room = true;
-  PyThreadState* state = PyEval_SaveThread();
-  try {
-    work();
-  } catch (const std::bad_alloc&) {
-    has_room = false;
-  }
-  PyEval_RestoreThread(state);
-  if (!has_room) throw std::bad_alloc();
+  const WithoutGil unlocked(data.size() >= 1 << 16);
+  work();
 }
 
 PyObject* split_blocks(PyObject* arguments) {
@@ -91,7 +82,7 @@ PyObject* pick_texts(PyObject* arguments) {
       Record record = {};
       for (Py_ssize_t i = 0, current = -1; i < PyTuple_GET_SIZE(numbers.get()); ++i) {
         const Py_ssize_t number = PyLong_AsSsize_t(PyTuple_GET_ITEM(numbers.get(), i));
-        if (number < 0 || number < current) fail(PyExc_ValueError, "the numbers must ascend");
+        require(number >= 0 && number >= current, "the numbers must ascend");
         for (; current < number; ++current) {
           if (!scanner.next(record)) fail(PyExc_IndexError, "the block has too few records");
         }
@@ -193,7 +184,7 @@ PyObject* csv_rows(PyObject* arguments) {
     Column& column = columns[i];
     checked(PyArg_ParseTuple(PyTuple_GET_ITEM(specs, i), "nUOC", &column.place, &column.name,
                              &column.convert, &column.shortcut));
-    if (column.place < 0 || column.place >= least) fail(PyExc_ValueError, "no such field");
+    require(column.place >= 0 && column.place < least, "no such field");
     checked(PyDict_SetItem(blank.get(), column.name, Py_None) == 0);
   }
   Reference rows(checked(PyList_New(0)));
