@@ -13,7 +13,7 @@ import spdl_nodes as sn
 RECEIVED = {
     *("BufferStats", "Failure", "Resumed", "Rows", "RunningGraph", "StageInfo", "StageStats"),
     *("Stats", "Profile", "StageProfile", "WavHeader", "AudioInfo", "Demuxed", "MediaInfo"),
-    *("Packets", "RawAudio", "RawVideo", "VideoInfo"),
+    *("Packets", "RawAudio", "RawVideo", "Usage", "VideoInfo"),
 }
 #: Our subclasses of their classes only override methods, which are theirs to keep or change.
 TRAINERS = ("lightning", "pytorch_lightning", "transformers")

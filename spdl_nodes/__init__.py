@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from spdl_nodes.engine.errors import PipelineFailure, StateMismatch, WorkerDied
     from spdl_nodes.engine.executors import PriorityExecutor
     from spdl_nodes.engine.hooks import Hook, StageInfo
-    from spdl_nodes.engine.monitor import ProcessMonitor
+    from spdl_nodes.engine.monitor import ProcessMonitor, Usage
     from spdl_nodes.engine.seeded import seeded
     from spdl_nodes.engine.stalls import StallWarning
     from spdl_nodes.engine.stats import BufferStats, StageStats, Stats
@@ -82,6 +82,7 @@ __all__ = [
     "StateMismatch",
     "Stats",
     "StatsReporter",
+    "Usage",
     "WorkerDied",
     "beton",
     "concat",
@@ -158,6 +159,7 @@ _HOMES = {
     "StateMismatch": "engine.errors",
     "Stats": "engine.stats",
     "StatsReporter": "engine.background",
+    "Usage": "engine.monitor",
     "WorkerDied": "engine.errors",
     "concat": "nodes.combine",
     "image_folder": "sources.folder",

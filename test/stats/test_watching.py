@@ -167,6 +167,7 @@ def test_the_monitor_counts_workers_memory_and_traffic():
     with node.watch(sn.ProcessMonitor(0.3, usages.append)) as running:
         worker = psutil.Process(next(running))
         eventually(lambda: usages)
+        assert isinstance(usages[0], sn.Usage)
         with socket.create_server(("127.0.0.1", 0)) as server:
             address = server.getsockname()
             with (
