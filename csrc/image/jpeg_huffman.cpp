@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <memory>
 
 #include "kernels.h"
 
@@ -77,12 +78,17 @@ Symbol make_symbol(int code_bits, int meaning, bool is_dc) {
 
 struct HuffmanDecoder::Table {
   Entry entries[1 << kLookupBits];
-  const JHUFF_TBL* definition;
+  JHUFF_TBL definition;
   bool is_dc;
+
+  bool is_of(const JHUFF_TBL& other) const {
+    return std::memcmp(definition.bits, other.bits, sizeof other.bits) == 0 &&
+           std::memcmp(definition.huffval, other.huffval, sizeof other.huffval) == 0;
+  }
 
   // libjpeg has checked that the definition's codes fit their lengths.
   void build(const JHUFF_TBL& from, bool for_dc) {
-    definition = &from;
+    definition = from;
     is_dc = for_dc;
     Entry* next = entries;
     const auto* meaning = from.huffval;
@@ -115,8 +121,8 @@ struct HuffmanDecoder::Table {
   __attribute__((noinline)) Symbol find_long_code(uint64_t bits) const {
     unsigned first_code = 0, first_index = 0;
     for (int length = 1; length <= kMaxCodeBits; ++length) {
-      const unsigned rank = (bits >> (64 - length)) - first_code, count = definition->bits[length];
-      if (rank < count) return make_symbol(length, definition->huffval[first_index + rank], is_dc);
+      const unsigned rank = (bits >> (64 - length)) - first_code, count = definition.bits[length];
+      if (rank < count) return make_symbol(length, definition.huffval[first_index + rank], is_dc);
       first_code = (first_code + count) * 2;
       first_index += count;
     }
@@ -128,6 +134,16 @@ namespace {
 
 using BitReader = HuffmanDecoder::BitReader;
 using Table = HuffmanDecoder::Table;
+
+// Most files have the same tables as the last, and a copy costs a tenth as much as building one.
+const Table& kept_table(const JHUFF_TBL& definition, bool is_dc, int number) {
+  thread_local std::unique_ptr<Table> kept[2][NUM_HUFF_TBLS];
+  std::unique_ptr<Table>& table = kept[is_dc][number];
+  if (table && table->is_of(definition)) return *table;
+  if (!table) table = std::make_unique<Table>();
+  table->build(definition, is_dc);
+  return *table;
+}
 
 // Leaves at least 56 bits. A step takes at most 27, so a lookup never has to wait for a refill.
 ALWAYS_INLINE void refill(BitReader& reader) {
@@ -213,8 +229,10 @@ HuffmanDecoder::HuffmanDecoder(const jpeg_decompress_struct& info, int first_col
   const auto table = [&](bool is_dc, int number) {
     Table*& slot = built[is_dc][number];
     if (!slot) {
+      const auto* definitions = is_dc ? info.dc_huff_tbl_ptrs : info.ac_huff_tbl_ptrs;
+      // A copy, since this thread may start on another file before this one is done.
       slot = scratch.take<Table>(1);
-      slot->build(*(is_dc ? info.dc_huff_tbl_ptrs : info.ac_huff_tbl_ptrs)[number], is_dc);
+      *slot = kept_table(*definitions[number], is_dc, number);
     }
     return slot;
   };

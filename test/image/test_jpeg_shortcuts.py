@@ -178,3 +178,16 @@ def test_reduced_scale_keeps_crops_and_flips_in_place(orientation, options):
 def test_only_a_strong_smooth_shrink_reduces(resize):
     data = encode(photo(803, 605, grain=0))
     assert_same(run(data, resize), run(pillow(data), resize))
+
+
+def test_files_whose_huffman_tables_differ_only_in_their_symbols_alternate():
+    data = encode(photo(400, 300, grain=20), quality=40)
+    symbols = data.index(bytes.fromhex("ffc400b510")) + 5 + 16  # Of the luminance AC table.
+    # Two runs of zeros swap their codes. No block is so full that this overruns it.
+    first, second = data.index(0x11, symbols), data.index(0x21, symbols)
+    swapped = bytearray(data)
+    swapped[first], swapped[second] = 0x21, 0x11
+    files = [data, bytes(swapped)]
+    assert not np.array_equal(*map(pillow, files))
+    for each in files * 2:
+        assert_same(run(each), pillow(each))
