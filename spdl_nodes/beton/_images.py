@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from spdl_nodes import vision as V
 from spdl_nodes.io import File
 from spdl_nodes.io._buffers import as_bytes
-from spdl_nodes.io._extras import require_torchcodec
+from spdl_nodes.io._image_codecs import encode_image
 from spdl_nodes.io._image_inputs import is_pil_image
 
 #: Precision, height, width and the number of components.
@@ -51,8 +51,7 @@ class IncomingImage:
             _decoded(self._value, V.CenterCrop(1))  # A cut-off file fails now, not in training.
             return bytes(self._value)
         pixels = torch.from_numpy(self.pixels(size)).permute(2, 0, 1)
-        encoder = require_torchcodec().encoders.JpegEncoder(pixels)
-        return bytes(encoder.to_tensor(quality=quality).numpy())
+        return encode_image(pixels, "JPEG", quality)
 
 
 def _encoded(value: Any) -> bytes | None:

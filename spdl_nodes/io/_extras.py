@@ -1,5 +1,6 @@
 """Importing an optional dependency."""
 
+from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -40,3 +41,13 @@ def require_torchcodec() -> Any:
             "pip install --force-reinstall --no-deps torchcodec, "
             "with the --index-url that torch came from (it ends in /whl/cpu)"
         ) from error
+
+
+@cache
+def pillow_stands_in() -> bool:
+    """Whether torchcodec is missing or does not load, which is too slow to find out again."""
+    try:
+        import_module("torchcodec")
+    except Exception:  # Its libraries fail in many ways.
+        return True
+    return False

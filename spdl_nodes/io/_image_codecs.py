@@ -1,4 +1,4 @@
-"""Decodes the formats that the native module does not, through torchcodec or Pillow."""
+"""Decodes the formats that the native module does not, and encodes, by torchcodec or Pillow."""
 
 import io
 import re
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from spdl_nodes.io import _image_formats as formats
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._errors import FormatError
-from spdl_nodes.io._extras import require_pillow, require_torchcodec
+from spdl_nodes.io._extras import pillow_stands_in, require_pillow, require_torchcodec
 from spdl_nodes.io._image_inputs import array_pixels, check_size, pil_pixels
 
 _PILLOW_FORMATS = ("BMP", "PPM", "TIFF")
@@ -36,11 +36,14 @@ def decode_foreign(
         )
     if name in _PILLOW_FORMATS:
         return _decode_with_pillow(data, name, channels, exif, max_pixels)
+    if name == "JPEG":
+        _warn_if_built_without_libjpeg()
+    if name != "HEIC" and pillow_stands_in():
+        return _decode_without_torchcodec(data, name, channels, exif, max_pixels)
     alpha = channels == 4
     if name == "GIF":
         pixels = _decode_gif(data, max_pixels)
     elif name == "JPEG":
-        _warn_if_built_without_libjpeg()
         pixels = _decode_with_torchcodec(formats.strip_jpeg_exif(data), name, False, max_pixels)
         if exif:
             pixels = _turn_upright(pixels, _native_image.jpeg_orientation(data))
@@ -129,6 +132,25 @@ def _decode_gif(data: memoryview, max_pixels: int) -> NDArray[np.uint8]:
     return colors[screen]
 
 
+def _decode_without_torchcodec(
+    data: memoryview, name: str, channels: int, exif: bool, max_pixels: int
+) -> NDArray[np.uint8]:
+    """Pillow too accepts some cut-off files, so the same checks come first."""
+    if name == "PNG":
+        data = memoryview(formats.trim_png(data, exif, channels == 4))
+    elif name == "WebP":
+        data = memoryview(formats.trim_webp(data, exif))
+    elif name == "GIF":
+        check_size(*formats.first_gif_frame(data).screen, max_pixels)
+    elif name == "JPEG":
+        data = memoryview(bytes(data) + b"\xff\xd9")  # For `allow_truncated`.
+    else:
+        formats.check_boxes(data)
+        if ".avif" not in require_pillow("decoding AVIF images").registered_extensions():
+            raise ImportError("decoding AVIF images needs a newer Pillow: pip install -U pillow")
+    return _decode_with_pillow(data, name, channels, exif or name == "AVIF", max_pixels)
+
+
 def _decode_with_pillow(
     data: memoryview, name: str, channels: int, exif: bool, max_pixels: int
 ) -> NDArray[np.uint8]:
@@ -148,3 +170,18 @@ def _decode_with_pillow(
         ) from error
     with image:
         return pil_pixels(image, channels, exif, max_pixels)
+
+
+def encode_image(pixels: Any, name: str, quality: int) -> bytes:
+    """Return a uint8 grey or RGB `(C, H, W)` tensor as a "JPEG" of that quality, or a "PNG"."""
+    if pillow_stands_in():
+        rows = pixels.permute(1, 2, 0).squeeze(2).numpy(force=True)
+        image = require_pillow(f"encoding {name} images").fromarray(rows)
+        image.save(file := io.BytesIO(), name, quality=quality)
+        return file.getvalue()
+    encoders = require_torchcodec().encoders
+    if name == "PNG":
+        encoded = encoders.PngEncoder(pixels.cpu()).to_tensor()
+    else:
+        encoded = encoders.JpegEncoder(pixels).to_tensor(quality=quality)
+    return bytes(encoded.numpy(force=True))

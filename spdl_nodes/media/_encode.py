@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any, Unpack
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import one_of, whole_number
-from spdl_nodes.io._extras import require_torchcodec
+from spdl_nodes.io._image_codecs import encode_image
 from spdl_nodes.media._arrays import as_float_samples, as_frames, as_tensor
 from spdl_nodes.media._output import Output, format_of
 from spdl_nodes.media._pyav import explained, pyav, video_frame
@@ -52,24 +51,14 @@ def save_image(
             "that come last"
         )
     is_plain = pixels.dtype == torch.uint8 and len(pixels) != 4
-    data: Any
     if format == "jpeg" and not is_plain:
         raise ValueError("JPEG holds neither alpha nor 16 bits; save a PNG, or drop them first")
     if format in ("jpeg", "png") and is_plain:
-        data = _by_torchcodec(pixels, format, quality)
+        data = encode_image(pixels, format.upper(), quality or 75)
     else:
         data = _by_pyav(pixels.numpy(force=True), format, quality)
     with Output(dst) as output:
         output.write(data)
-
-
-def _by_torchcodec(pixels: torch.Tensor, format: str, quality: int | None) -> NDArray[np.uint8]:
-    require_torchcodec()
-    from torchcodec.encoders import JpegEncoder, PngEncoder
-
-    if format == "png":
-        return PngEncoder(pixels.cpu()).to_tensor().numpy()
-    return JpegEncoder(pixels).to_tensor(quality=quality or 75).numpy(force=True)
 
 
 def _by_pyav(pixels: NDArray[Any], format: str, quality: int | None) -> bytes:

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
-from spdl_nodes.io import decode_image
+from spdl_nodes.io import _extras, decode_image
 from spdl_nodes.io._image import decode_pixels, is_image, native_info
 
 RGB = photo(83, 61, grain=40)
@@ -81,6 +81,32 @@ def test_pixels_equal_pillows(name, mode):
 @pytest.mark.parametrize("name", FILES)
 def test_an_opened_pil_image_equals_its_file(name):
     assert_same(decode_pixels(Image.open(io.BytesIO(FILES[name]))), pillow(FILES[name]))
+
+
+@pytest.mark.parametrize("failure", [OSError, ModuleNotFoundError])
+def test_pillow_stands_in_for_a_torchcodec_that_does_not_load(failure, monkeypatch, request):
+    def import_module(name):
+        attempts.append(name)
+        raise failure(name)
+
+    modes, attempts = ("RGB", "L", "RGBA"), []
+    usual = {(name, mode): decode_image(FILES[name], mode) for name in FILES for mode in modes}
+    monkeypatch.setattr(_extras, "import_module", import_module)
+    _extras.pillow_stands_in.cache_clear()
+    request.addfinalizer(_extras.pillow_stands_in.cache_clear)
+    for (name, mode), pixels in usual.items():
+        assert torch.equal(decode_image(FILES[name], mode), pixels), (name, mode)
+    for name in ("png", "webp", "gif animated", "avif"):
+        with pytest.raises(sn.FormatError, match="cut off"):
+            decode_image(FILES[name][:-1])
+    test_16_bit_samples_are_scaled_not_clipped()
+    test_exif_orientation_applies_only_on_request("PNG", 6)
+    test_xmp_orientation_stands_in_for_exif("WEBP")
+    for image, format in ((RGB, "PNG"), (RGB.convert("L"), "PNG"), (RGB, "JPEG")):
+        pixels = torch.tensor(np.atleast_3d(image)).permute(2, 0, 1)
+        sn.media.save_image(file := io.BytesIO(), pixels, format=format)
+        assert_same(pillow(file.getvalue()), pillow(encode(image, format, quality=75)))
+    assert attempts == ["torchcodec"]
 
 
 def test_16_bit_samples_are_scaled_not_clipped():
