@@ -23,6 +23,12 @@ _MUXERS = {
 }
 #: These write more files of their own, or send to the network.
 _NOT_ONE_FILE = ("hls", "m3u8", "dash", "mpd", "segment", "image2", "tee", "rtp", "rtsp", "fifo")
+#: The muxers that write some codecs which no reader finds again, and their demuxers.
+LAX_MUXERS = {
+    **{name: name for name in ("mpegts", "flv", "avi", "asf", "nut", "wav", "w64", "caf", "aiff")},
+    **dict.fromkeys(("mpeg", "vob", "dvd", "vcd", "svcd"), "mpeg"),
+}
+UNREADABLE = "it could not be read back"
 
 
 def format_of(dst: Any, format: str | None) -> str:
@@ -69,6 +75,9 @@ class Output:
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         return self._watched(self._file.seek, offset, whence)
 
+    def flush(self) -> None:
+        self._file.flush()
+
     def _watched(self, method: Any, *arguments: Any) -> int:
         try:
             return int(method(*arguments))
@@ -99,6 +108,19 @@ class Output:
             self.commit()
         else:
             self.discard()
+
+
+def is_in_doubt(muxer: str, codec: str) -> bool:
+    """Whether only reading the file back can tell that it holds such a stream."""
+    return muxer in LAX_MUXERS or (muxer, codec) == ("mov", "rawvideo")
+
+
+def cannot_carry(output: Output, muxer: str, streams: str, cause: str) -> ValueError:
+    usual = "mov or nut" if muxer == "matroska" else "mkv, which takes most codecs"
+    return ValueError(
+        f"cannot write {streams} to {output.name} as {muxer}: {cause}; choose another format, like "
+        f"{usual}, or encode with another codec"
+    )
 
 
 def _remove(file: IO[bytes], owner: int) -> None:

@@ -12,8 +12,10 @@ import torch
 from spdl_nodes.media._chunks import peeked
 from spdl_nodes.media._demux import Packets
 from spdl_nodes.media._input import as_options
+from spdl_nodes.media._muxer import ONLY_COUNTED, Described, Muxer
+from spdl_nodes.media._output import Output
 from spdl_nodes.media._pyav import audio_frame, explained, pyav, video_frame
-from spdl_nodes.media._pyav_packets import has_blocks, media_type, stream_like, to_pyav
+from spdl_nodes.media._pyav_packets import configure, has_blocks, media_type, stream_like, to_pyav
 
 _SAMPLES_AT_ONCE = 1 << 16
 #: Seconds of audio that are copied before a window, for its decoder to settle.
@@ -33,7 +35,7 @@ def decoding_time(packet: Any) -> Fraction:
 
 
 def copied(
-    av: Any, container: Any, chunks: Iterator[list[Packets]], origin: Fraction | None = None
+    av: Any, muxer: Muxer, chunks: Iterator[list[Packets]], origin: Fraction | None = None
 ) -> Iterator[Any]:
     """Add a stream for each `Packets` of the first chunk, and return all packets for them.
 
@@ -41,7 +43,7 @@ def copied(
     """
     first, chunks = peeked(chunks)
     copiers = [
-        _add_copy(av, container, each, (origin if each.start is None else each.start) or Fraction())
+        _add_copy(av, muxer, each, (origin if each.start is None else each.start) or Fraction())
         for each in first
     ]
     return (
@@ -52,7 +54,7 @@ def copied(
 
 
 def _add_copy(
-    av: Any, container: Any, packets: Packets, origin: Fraction
+    av: Any, muxer: Muxer, packets: Packets, origin: Fraction
 ) -> Callable[[Packets], Iterator[Any]]:
     parameters = packets.codec_parameters
     if not packets.packets and packets._chunk is None:
@@ -66,11 +68,25 @@ def _add_copy(
     rate = None
     if media_type(parameters) == "video":
         rate = parameters.framerate or parameters.r_frame_rate
-    stream = container.add_mux_stream(parameters.codec, rate)
+    stream = muxer.add(
+        Described(media_type(parameters), parameters.codec, f"from {packets.name}"),
+        lambda container: container.add_mux_stream(parameters.codec, rate),
+    )
     with stream_like(av, parameters) as like:
         av.BitStreamFilterContext("null", like, stream)  # It hands the parameters on.
     stream.time_base = time_base = parameters.time_base
-    if parameters.codec == "opus" and container.format.name in _OGG:
+    is_untimed = any(each.pts is None and each.dts is not None for each in packets.packets[:1])
+    if (
+        is_untimed
+        and media_type(parameters) == "video"
+        and parameters.video_delay
+        and muxer.keeps_times
+    ):
+        configure(decoder := av.CodecContext.create(parameters.codec, "r"), parameters)
+        muxer.find_times(stream, decoder, parameters.video_delay)
+        if parameters.codec not in ONLY_COUNTED:  # Their B-frames have times, one frame later.
+            origin -= (packets.packets[0].duration or 1) * time_base
+    if parameters.codec == "opus" and muxer.container.format.name in _OGG:
         # Ogg counts the priming too, and PyAV cannot tell the muxer how long that is.
         origin -= Fraction(int.from_bytes((parameters.extradata or b"")[10:12], "little"), 48_000)
     shift = round(origin / time_base)
@@ -103,11 +119,12 @@ def _is_in_window(packet: Any, packets: Packets) -> bool:
 
 
 class PyavEncoder:
-    """Like torchcodec's `Encoder`, down to raising `RuntimeError`."""
+    """Like torchcodec's `Encoder`, down to raising `RuntimeError` if it cannot encode."""
 
-    def __init__(self, path: str, muxer: str, options: Mapping[str, str]) -> None:
+    def __init__(self, output: Output, muxer: str, options: Mapping[str, str]) -> None:
         self._av = pyav(_NEEDS_PYAV)
-        self._container = self._av.open(path, "w", muxer, container_options=dict(options))
+        self._muxer = Muxer(self._av, output, muxer, options)
+        self._container = self._muxer.container
         self._streams: list[_Stream] = []
         self._copies: Iterator[Any] = iter(())
         self._next_copy: Any = None
@@ -159,7 +176,7 @@ class PyavEncoder:
         return self._added(stream, Fraction(1, sample_rate))
 
     def add_packets(self, chunks: Iterator[list[Packets]], origin: Fraction | None) -> None:
-        copies = copied(self._av, self._container, chunks, origin)
+        copies = copied(self._av, self._muxer, chunks, origin)
         self._copies = heapq.merge(self._copies, copies, key=decoding_time)
 
     def open(self) -> None:
@@ -173,15 +190,18 @@ class PyavEncoder:
         self._next_copy = next(self._copies, None)
 
     def close(self) -> None:
-        with self.failing(), self._container:
+        with self.failing(), self._muxer:
             for each in self._streams:
                 each.flush()
             self._copy_until(None)
 
+    def abandon(self) -> None:
+        self._muxer.abandon()
+
     def mux(self, packets: Iterable[Any]) -> None:
         for packet in packets:
             self._copy_until(decoding_time(packet))
-            self._container.mux(packet)
+            self._muxer.mux(packet)
 
     def failing(self) -> Any:
         return explained(self._av, "FFmpeg refuses these streams", RuntimeError)
@@ -191,13 +211,17 @@ class PyavEncoder:
             if time is not None and decoding_time(copy) > time:
                 return
             self._next_copy = next(self._copies, None)
-            self._container.mux(copy)
+            self._muxer.mux(copy)
 
     def _add(self, codec: str, rate: Any, options: Mapping[str, Any] | None) -> Any:
         try:
-            return self._container.add_stream(codec, rate, as_options(options))
+            known = self._av.Codec(codec, "w")
         except self._av.codec.codec.UnknownCodecError:
             raise RuntimeError(f"PyAV's FFmpeg has no encoder {codec!r}") from None
+        return self._muxer.add(
+            Described(known.type, known.canonical_name, f"stream {len(self._container.streams)}"),
+            lambda container: container.add_stream(codec, rate, as_options(options)),
+        )
 
     def _added(self, stream: Any, step: Fraction) -> "_Stream":
         self._streams.append(_Stream(self, stream, step))

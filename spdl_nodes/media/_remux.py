@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, Unpack, overload
@@ -12,6 +12,7 @@ from spdl_nodes.io import FormatError
 from spdl_nodes.media._chunks import in_turn, is_chunks, one_stream, peeked, streams_of
 from spdl_nodes.media._demux import Demuxed, Packets, whole
 from spdl_nodes.media._input import as_options
+from spdl_nodes.media._muxer import ONLY_COUNTED, UNTIMED, Described, Muxer
 from spdl_nodes.media._output import Output, muxer_of
 from spdl_nodes.media._pyav import explained, open_whole, pyav, unreadable
 from spdl_nodes.media._pyav_encoder import copied, decoding_time, without_length
@@ -75,9 +76,8 @@ def remux(
         stack.enter_context(
             explained(av, f"cannot write these streams to {output.name} as {muxer}")
         )
-        settings = {"container_options": as_options(options), "metadata_errors": "surrogateescape"}
-        writer = stack.enter_context(av.open(output.path, "w", muxer, **settings))
-        writer.metadata.update(
+        writer = stack.enter_context(Muxer(av, output, muxer, as_options(options)))
+        writer.container.metadata.update(
             {**(readers[files[0]].metadata if files else {}), **as_options(metadata)}
         )
         copies = []
@@ -90,7 +90,8 @@ def remux(
             if not chosen:
                 raise FormatError(f"{file.name} has none of the streams {list(streams)}")
             routes = {
-                each.index: _Route(av, each, writer, filters.get(each.type)) for each in chosen
+                each.index: _Route(av, file, each, writer, filters.get(each.type))
+                for each in chosen
             }
             for route in routes.values() if start or stop is not None else ():
                 route.forget_length()
@@ -113,11 +114,25 @@ def _is_chosen(av: Any, stream: Any, streams: Sequence[str | int]) -> bool:
 class _Route:
     """From one stream of the input to one of the output."""
 
-    def __init__(self, av: Any, stream: Any, writer: Any, description: str | None) -> None:
-        self._time_base = stream.time_base
-        self._target = writer.add_stream_from_template(stream, opaque=True)
+    def __init__(
+        self, av: Any, file: Source, stream: Any, writer: Muxer, description: str | None
+    ) -> None:
+        self._time_base, context = stream.time_base, stream.codec_context
+        codec = context.codec.canonical_name if context else "unknown"
+        self._target = writer.add(
+            Described(stream.type, codec, f"stream {stream.index} of {file.name}"),
+            lambda container: container.add_stream_from_template(stream, opaque=True),
+        )
         self._target.metadata.update(stream.metadata)
+        if codec == "rawvideo":  # Only its tag tells the pixel format.
+            with suppress(UnicodeError):
+                self._target.codec_context.codec_tag = context.codec_tag
         self._filter = description and _bitstream_filter(av, description, stream, self._target)
+        is_untimed = codec in ONLY_COUNTED and stream.container.format.name in UNTIMED
+        if is_untimed and context.reorder_depth and writer.keeps_times:
+            decoder = av.CodecContext.create(codec, "r")
+            decoder.extradata = self._target.codec_context.extradata
+            writer.find_times(self._target, decoder, context.reorder_depth)
 
     def forget_length(self) -> None:
         if (context := self._target.codec_context) and context.name == "flac":

@@ -14,11 +14,12 @@ from spdl_nodes.media._audio_convert import checked_rate
 from spdl_nodes.media._chunks import in_turn, is_chunks, peeked, streams_of
 from spdl_nodes.media._demux import Demuxed, Packets, whole
 from spdl_nodes.media._input import as_options
-from spdl_nodes.media._output import Output, muxer_of
+from spdl_nodes.media._output import UNREADABLE, Output, cannot_carry, is_in_doubt, muxer_of
 from spdl_nodes.media._pyav_encoder import PyavEncoder
 from spdl_nodes.media._source import reason_of, require_ffmpeg
 from spdl_nodes.media._times import exact, rate
 from spdl_nodes.media._video import checked_sides
+from spdl_nodes.media._video_stream import stream_video
 from spdl_nodes.media._writer_tracks import AudioTrack, Track, VideoTrack
 
 #: The muxers that keep each frame's own timestamp.
@@ -166,6 +167,8 @@ class Writer:
                 raise ValueError(f"{self._output.name} would have a stream with nothing in it")
             self._start()
             self._encoder.close()
+            if not self._needs_pyav:
+                self._read_back()
             self._output.commit()
         self._encoder, self._state = None, "closed"
 
@@ -195,7 +198,7 @@ class Writer:
             return
         self._state = "writing"
         if self._needs_pyav:
-            self._encoder = PyavEncoder(self._output.path, self._muxer, self._options)
+            self._encoder = PyavEncoder(self._output, self._muxer, self._options)
         else:
             require_ffmpeg()
             from torchcodec.encoders import Encoder
@@ -214,6 +217,23 @@ class Writer:
         else:
             self._encoder.open_file_like(self._output, format=self._muxer)
 
+    def _chosen_codecs(self) -> dict[int, str]:
+        """Return, by stream, those that are not the format's usual one."""
+        codecs = (isinstance(each, Track) and each._settings.get("codec") for each in self._streams)
+        return {index: codec for index, codec in enumerate(codecs) if codec}
+
+    def _read_back(self) -> None:
+        """Check torchcodec's file, in which only video can have a chosen codec."""
+        self._output.flush()
+        has_several = sum(isinstance(each, VideoTrack) for each in self._streams) > 1
+        for index, codec in self._chosen_codecs().items():
+            if is_in_doubt(self._muxer, codec):
+                try:
+                    next(stream_video(self._output.path, 1, stream=index if has_several else None))
+                except (RuntimeError, ValueError) as error:
+                    stream = f"{codec} video (stream {index})"
+                    raise cannot_carry(self._output, self._muxer, stream, UNREADABLE) from error
+
     @contextmanager
     def _encoding(self) -> Iterator[None]:
         name = self._output.name
@@ -230,11 +250,14 @@ class Writer:
             if type(error) is not RuntimeError:
                 raise
             reason = reason_of(error)
+            if "avformat_write_header" in reason and (chosen := self._chosen_codecs()):
+                streams = " and ".join(f"{codec} video (stream {n})" for n, codec in chosen.items())
+                raise cannot_carry(self._output, self._muxer, streams, reason) from error
             hints = "".join(track._hint for track in self._tracks() if "avcodec_open2" in reason)
             raise ValueError(f"cannot encode {name} as {self._muxer}: {reason}{hints}") from error
 
     def _abandon(self) -> None:
         encoder, self._encoder, self._state = self._encoder, None, "failed"
         with suppress(Exception):  # Its destructor would write to a file that is gone.
-            encoder.close()
+            encoder.abandon() if self._needs_pyav else encoder.close()
         self._output.discard()
