@@ -42,13 +42,13 @@ def stream_members(
 
 
 def last_names(file: OpenedFile) -> list[str]:
-    """Return the names of some members at the end of an uncompressed tar, if they can be found."""
+    """Return the names of some members at the end of an uncompressed tar that is not cut off."""
     for size in _TAIL_BYTES:
         tail = memoryview(file.tail(size))
         for start in range(0, len(tail), _BLOCK_BYTES):
             is_header = starts_tar_or_tfrecord(tail[start : start + _BLOCK_BYTES])
-            if is_header and (names := index_tar(tail[start:], lambda _: False).all_names()):
-                return names
+            if is_header and len(index := index_tar(tail[start:], lambda _: False)):
+                return [] if index.damage else index.all_names()
         if len(tail) < size:
             break
     return []

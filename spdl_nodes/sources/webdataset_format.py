@@ -12,7 +12,7 @@ from spdl_nodes.io._names import pack_names, unpack_names
 from spdl_nodes.sources.file_format import Arrays, FileFormat, Index, Layout, Record, Spans
 from spdl_nodes.sources.opened_file import OpenedFile
 from spdl_nodes.sources.tar_format import last_names, scan_members, stream_members
-from spdl_nodes.sources.webdataset_stream import Neighbours, whole_samples
+from spdl_nodes.sources.webdataset_stream import Neighbours, whole_samples, withheld
 
 V = TypeVar("V")
 
@@ -45,17 +45,21 @@ class WebDatasetFormat(FileFormat):
         keys: list[str] = []
         samples: list[dict[str, int]] = []
         latest: dict[str, dict[str, int]] = {}
+        are_apart = False
         try:
             for key, members, _ in self._runs(_numbered(names, damage), from_start=True):
                 # Plain `tar` lists a folder in any order, which parts a sample's members.
                 if key in latest and latest[key].keys().isdisjoint(members):
                     latest[key].update(members)
+                    are_apart = True
                 else:
                     keys.append(key)
                     samples.append(members)
                     latest[key] = members
         except FormatError as error:
             damage = str(error)
+            if are_apart or max(map(len, samples), default=0) == 1:
+                keys, samples, damage = [], [], withheld(error)
         fields: dict[str, int] = {}
         arrays = {
             "fields_of_rows": np.array(

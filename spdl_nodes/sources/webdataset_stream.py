@@ -1,6 +1,5 @@
 """Keeps a stream from giving half-samples, when a shard's members are not grouped by key."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,12 +21,20 @@ class MembersApart(FormatError):
     """A key has come again, with none of the fields that it had."""
 
 
+def withheld(damage: object) -> str:
+    """Say why a damaged shard gives nothing."""
+    return (
+        f"{damage}. None of the shard's samples is given: its members are not seen to be grouped "
+        "by key, so any of them may have one beyond the damage"
+    )
+
+
 def whole_samples(
     runs_from: RunsFrom, last_fields: Callable[[], set[str]], resume: Any
 ) -> Iterator[Checked]:
     """Give the runs after `resume`, and raise at the first that completes an earlier one.
 
-    `last_fields` gives the fields at the shard's end, or none if it cannot look there.
+    `last_fields` gives the fields at the shard's end, or none if it is damaged or cannot be seen.
     """
     return _checked(runs_from, resume) if resume else _held_at_first(runs_from, last_fields)
 
@@ -71,41 +78,45 @@ def _checked(runs_from: RunsFrom, resume: Any) -> Iterator[Checked]:
 def _held_at_first(runs_from: RunsFrom, last_fields: Callable[[], set[str]]) -> Iterator[Checked]:
     """Hold back a shard's start until it looks grouped, so that one that is not gives nothing."""
     held: list[Checked] = []
-    checked, singles, ends_otherwise = _checked(runs_from, None), 0, False
+    checked, singles, looks_grouped = _checked(runs_from, None), 0, False
     try:
         for run in checked:
             held.append(run)
             _, members, (end, *common) = run
             singles += len(members) == 1
-            if common:
-                looks_grouped = singles < len(held) or singles >= _ENOUGH_OF_ONE_FIELD
-            else:
-                looks_grouped = 2 * singles < len(held)
-            if end >= (_LEAST_HELD_BYTES if looks_grouped else _MOST_HELD_BYTES):
-                # These may be whole samples of one member, or all the images before their labels.
-                met = {field for _, members, _ in held for field in members}
-                ends_otherwise = singles == len(held) and not last_fields() <= met
+            looks_grouped = singles < len(held) if common else 2 * singles < len(held)
+            is_enough = looks_grouped or (common and singles >= _ENOUGH_OF_ONE_FIELD)
+            if end >= (_LEAST_HELD_BYTES if is_enough else _MOST_HELD_BYTES):
+                if not looks_grouped and not _ends_alike(held, last_fields()):
+                    checked = _searched(checked, held, runs_from)
                 break
     except MembersApart:
         raise
-    except Exception:
-        yield from held
+    except Exception as error:
+        if looks_grouped:
+            yield from held
+        elif held and isinstance(error, FormatError):
+            raise FormatError(withheld(error)) from None
         raise
-    if ends_otherwise:
-        held.clear()
-        _search(checked)
-        checked = _checked(runs_from, None)
     held.reverse()
     while held:
         yield held.pop()
     yield from checked
 
 
-def _search(checked: Iterator[Checked]) -> None:
-    """Read to the end, only to find members that are apart. Other damage will come in its place."""
-    try:
-        deque(checked, maxlen=0)
-    except MembersApart:
-        raise
-    except FormatError:
-        pass
+def _ends_alike(held: list[Checked], last: set[str]) -> bool:
+    """Tell whole samples of one member from all the images before their labels."""
+    return bool(last) and last <= {field for _, members, _ in held for field in members}
+
+
+def _searched(
+    checked: Iterator[Checked], held: list[Checked], runs_from: RunsFrom
+) -> Iterator[Checked]:
+    """Read to the end, and return what follows `held`: nothing, if all the shard fits there."""
+    resume = None
+    for run in checked:
+        if run[2][0] <= _MOST_HELD_BYTES:
+            held.append(run)
+        else:
+            resume = held[-1][2]
+    return checked if resume is None else _checked(runs_from, resume)

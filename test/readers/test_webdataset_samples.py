@@ -112,12 +112,6 @@ def long_shards(monkeypatch):
         monkeypatch.setattr(webdataset_stream, name, 1)
 
 
-@pytest.fixture
-def unseen_ends(monkeypatch):
-    """As for a compressed shard, or one whose last member is huge."""
-    monkeypatch.setattr(tar_format, "_TAIL_BYTES", ())
-
-
 @pytest.mark.parametrize("is_remote", [False, True])
 def test_a_stream_gives_nothing_of_a_large_shard_with_its_images_first(tmp_path, is_remote):
     images = [(f"{n}.jpg", bytes(30_000)) for n in range(50)]
@@ -131,16 +125,55 @@ def test_a_stream_gives_nothing_of_a_large_shard_with_its_images_first(tmp_path,
     assert "apart.tar: the members of sample '0' do not follow" in str(failure.error)
 
 
+@pytest.mark.parametrize("is_long", [False, True])
+@pytest.mark.parametrize(("mode", "indexed"), [("w", True), ("w", False), ("w:gz", False)])
+def test_no_damage_lets_images_out_without_their_labels(tmp_path, request, mode, indexed, is_long):
+    if is_long:
+        request.getfixturevalue("long_shards")
+    draw = random.Random(0).randbytes
+    members = [(f"{n}.{name}", draw(1500)) for name in ("jpg", "cls") for n in range(8)]
+    write_tar(path := tmp_path / "a.tar", members, mode)
+    whole, sound = path.read_bytes(), write_shards(tmp_path, [1])
+    size = len(whole) if mode == "w:gz" else 16 * 2048
+    for number, at in enumerate(size * eighths // 8 // 512 * 512 + 100 for eighths in (2, 4, 6)):
+        for kind, data in enumerate([whole[:at], whole[:at] + b"x" * 3000 + whole[at + 3000 :]]):
+            (path := tmp_path / f"{number}-{kind}.tar").write_bytes(data)
+            node = sn.read_webdataset([path, sound], indexed=indexed, on_error="skip")
+            assert list(node) == [sample(0)]
+            (failure,) = node.failures()
+            assert kind or re.search("None of the shard's|do not follow", str(failure.error))
+
+
+@pytest.mark.parametrize("held_bytes", [1, 3000, 1 << 20])
+@pytest.mark.parametrize("mode", ["w", "w:gz"])
+def test_a_shard_whose_end_is_unseen_is_searched_first(tmp_path, monkeypatch, mode, held_bytes):
+    import webdataset
+
+    monkeypatch.setattr(tar_format, "_TAIL_BYTES", (512,))  # As if the last member were huge.
+    monkeypatch.setattr(webdataset_stream, "_LEAST_HELD_BYTES", 1)
+    monkeypatch.setattr(webdataset_stream, "_ENOUGH_OF_ONE_FIELD", 1)
+    monkeypatch.setattr(webdataset_stream, "_MOST_HELD_BYTES", held_bytes)
+    images = [(f"{n}.jpg", b"%d" % n) for n in range(6)]
+    write_tar(tmp_path / "apart.tar", [*images, ("0.cls", b"1")], mode)
+    write_tar(tmp_path / "whole.tar", [*images, ("6.png", b"1")], mode)
+    node = sn.read_webdataset(f"{tmp_path}/{{apart,whole}}.tar", indexed=False, on_error="skip")
+    with open(tmp_path / "whole.tar", "rb") as file:
+        members = webdataset.tariterators.tar_file_expander([{"url": "", "stream": file}])
+        theirs = list(webdataset.tariterators.group_by_keys(members))
+    assert list(node) == [{k: v for k, v in each.items() if k != "__url__"} for each in theirs]
+    assert len(node.failures()) == 1
+
+
 def test_a_shard_of_single_members_is_read_once(tmp_path, long_shards, monkeypatch):
-    monkeypatch.setattr(webdataset_stream, "_search", None)
+    monkeypatch.setattr(webdataset_stream, "_searched", None)
     assert len(read(tmp_path, ["a.jpg", "b.jpg", "c.jpg", "README"], indexed=False)) == 3
 
 
 @pytest.mark.parametrize("mode", ["w", "w:gz"])
 @pytest.mark.parametrize("before", range(4))
-@pytest.mark.usefixtures("long_shards", "unseen_ends")
+@pytest.mark.usefixtures("long_shards")
 def test_members_that_are_apart_are_found_after_any_resume(tmp_path, mode, before):
-    members = [(name, b"") for name in ("a.jpg", "b.jpg", "c.jpg", "b.cls")]
+    members = [(name, b"") for name in ("a.jpg", "a.cls", "b.jpg", "c.jpg", "b.cls")]
     path = write_tar(tmp_path / "a.tar", members, mode)
     with sn.read_webdataset(path, indexed=False) as node:
         given = pull(node, before)
