@@ -31,11 +31,12 @@ def write_beton(
     workers: int | Literal["auto"] = "auto",
     backend: Literal["thread", "process"] = "thread",
     on_error: Literal["raise", "skip"] = "raise",
+    overwrite: bool = False,
     progress: bool = True,
 ) -> int:
     """Write one epoch of `source` in FFCV's format, in its order, and return how many samples.
 
-    The file replaces any of its name only once it is whole. See docs/beton.md.
+    The file appears only once it is whole. See docs/beton.md.
 
     >>> import tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -53,10 +54,13 @@ def write_beton(
         workers: How many read and encode samples at once. The file does not depend on it.
         backend: Whether those are threads or processes.
         on_error: "skip" leaves out, and logs, the samples that a built-in field cannot store.
+        overwrite: Replace a file of this name, which is otherwise an error.
         progress: Show a progress bar.
     """
     one_of("on_error", on_error, ("raise", "skip"))
     path, page_size = destination(path), checked_page_size(page_size)
+    if not overwrite and os.path.lexists(path):
+        raise FileExistsError(f"{path!r} exists; choose another name, or pass overwrite=True")
     fields, inferred = (None, True) if fields is None else (checked_fields(fields), False)
     with ExitStack() as stack:
         epoch = source.epoch if isinstance(source, Node) else 0

@@ -31,6 +31,7 @@ def run_pack(arguments: Any) -> None:
             fields,
             workers="auto" if arguments.workers is None else arguments.workers,
             on_error="skip" if arguments.skip_bad else "raise",
+            overwrite=arguments.overwrite,
         )
     except (OSError, ValueError, KeyError, sn.PipelineFailure) as error:
         message = error.args[0] if isinstance(error, KeyError) else str(error)

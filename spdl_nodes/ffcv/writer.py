@@ -26,7 +26,7 @@ _MAX_CHUNK = 32
 
 
 class DatasetWriter:
-    """Writes a `.beton`, which appears whole or not at all, as `sn.write_beton` does.
+    """Writes a `.beton`, which appears whole or not at all. As in FFCV, it replaces an old one.
 
     Args:
         fname: A local file.

@@ -53,7 +53,8 @@ def assert_same(found, expected):
 
 
 def write(path, samples, fields=None, **options):
-    sn.write_beton(path, samples, fields, **{"progress": False, "workers": 0, **options})
+    usual = {"overwrite": True, "progress": False, "workers": 0}
+    sn.write_beton(path, samples, fields, **{**usual, **options})
     return str(path)
 
 

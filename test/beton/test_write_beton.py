@@ -221,6 +221,19 @@ def test_mistakes_are_refused(path, arguments, options, message):
     assert not os.listdir(path.parent)
 
 
+def test_an_old_file_is_replaced_only_on_request_or_as_ffcv_does(path):
+    from spdl_nodes.ffcv.writer import DatasetWriter
+
+    path.write_bytes(b"old")
+    with pytest.raises(FileExistsError, match=r"a\.beton' exists.*overwrite=True"):
+        sn.write_beton(path, samples := iter([{"x": 1}]))
+    assert path.read_bytes() == b"old"
+    sn.write_beton(path, samples, overwrite=True)
+    assert list(sn.read_beton(path)) == [{"x": 1}]
+    DatasetWriter(path, {"x": beton.IntField()}, num_workers=1).from_indexed_dataset([(2,)])
+    assert list(sn.read_beton(path)) == [{"x": 2}]
+
+
 def test_it_shows_progress(path, capsys):
     assert sn.write_beton(path, [{"x": 1}] * 3) == 3
     assert "3/3" in capsys.readouterr().err

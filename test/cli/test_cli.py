@@ -143,7 +143,6 @@ def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypat
         return sys.modules.get(name) or __import__(name)
 
     write_photos(photos, 2)
-    write_photos(photos.parent / "other", 1, ".png")
     monkeypatch.setattr("spdl_nodes.io._extras.import_module", import_module)
     monkeypatch.setattr("torch.version.cuda", None)
     assert main(["demo", str(photos)]) == 0
@@ -151,4 +150,4 @@ def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypat
     assert main(["doctor"]) == 1
     assert re.search(r"broken +torchcodec .*CPU-only.*\n +Fix: .*/whl/cpu", capsys.readouterr().out)
     with pytest.raises(ImportError, match="install its CPU build"):
-        sn.io.decode_image(photos.parent / "other" / "0.png")
+        sn.media.save_video(photos / "a.mp4", np.zeros((1, 3, 16, 16), np.uint8), 1)

@@ -106,7 +106,9 @@ def tokenizer():
 
 def beton():
     samples = [{"image": jpeg(), "label": 1}] * 256
-    sn.write_beton("train.beton", samples, page_size=1 << 21, workers=0, progress=False)
+    sn.write_beton(
+        "train.beton", samples, page_size=1 << 21, overwrite=True, progress=False, workers=0
+    )
     return {}
 
 
