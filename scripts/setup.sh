@@ -11,10 +11,6 @@ fail() {
     exit 1
 }
 
-is_recent_python() {
-    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
-}
-
 # pip is the last thing that goes into a new environment, so an interrupted one fails this.
 venv_works() {
     is_recent_python .venv/bin/python && .venv/bin/python -m pip --version >/dev/null 2>&1

@@ -6,6 +6,10 @@ compiles() {
     printf '%b' "$1" | ${CXX:-c++} ${CPPFLAGS:-} -x c++ -fsyntax-only - 2>/dev/null
 }
 
+is_recent_python() {
+    "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+}
+
 has_headers_and_venv() {
     "$1" - 2>/dev/null <<'PYTHON'
 import ensurepip, os, sys, sysconfig

@@ -1,4 +1,14 @@
 import gc
+import os
+
+import pytest
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    # Many tests wait, on purpose, for a process or a timer. One more worker fills those gaps.
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores + 1
 
 
 def pytest_collection_finish():
