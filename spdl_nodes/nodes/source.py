@@ -2,6 +2,8 @@
 
 import inspect
 import os
+import re
+import warnings
 from collections.abc import (
     AsyncIterable,
     Callable,
@@ -33,11 +35,15 @@ from spdl_nodes.nodes.foreign import Foreign
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
+from spdl_nodes.nodes.pandas_rows import by_position
 from spdl_nodes.nodes.ranks import find_placement
 from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
+
+_FOR_FILES = "for files, use sn.list_files, sn.image_folder or a reader such as sn.read_lines"
+_LONGEST_PATH = 4096
 
 
 def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
@@ -49,8 +55,8 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
 
     An iterable, an async iterable or a generator function is a *stream*: it is started again each
     epoch, and resumes by reading past the items already delivered. An iterator serves one epoch.
-    A torchdata node resumes from its own state. Arrow tables and Hugging Face datasets give a dict
-    for each row; see docs/tables.md.
+    A torchdata node resumes from its own state. Arrow tables, pandas DataFrames and Hugging Face
+    datasets give a dict for each row; see docs/tables.md.
 
     >>> list(source([1, 2, 3]).map(lambda x: x * 10))
     [10, 20, 30]
@@ -69,17 +75,24 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
             obj = sorted(obj)
         except TypeError:
             raise TypeError("a set has no order to resume in; pass a list of its items") from None
+    if isinstance(obj, str) and _looks_like_path(obj):
+        warnings.warn(f"source({obj!r}) gives that string's characters; {_FOR_FILES}", stacklevel=2)
     keyed = isinstance(obj, IterableDataset | Mapping | Set)
     if isinstance(obj, Sized) and hasattr(obj, "__getitem__") and not keyed:
-        return IndexedSource(obj, thread_safe)
+        return IndexedSource(by_position(obj), thread_safe)
     if isinstance(obj, Iterable | AsyncIterable) or (callable(obj) and not inspect.isclass(obj)):
         return StreamSource(obj)
-    hint = "for files, use sn.list_files or sn.image_folder"
     raise TypeError(
         "source takes a sequence, a dataset with __getitem__ and __len__, an iterable, a generator "
         f"function or a torchdata node, got {describe(obj)}"
-        + (f"; {hint}" if isinstance(obj, os.PathLike) else "")
+        + (f"; {_FOR_FILES}" if isinstance(obj, os.PathLike) else "")
     )
+
+
+def _looks_like_path(text: str) -> bool:
+    if len(text) > _LONGEST_PATH:
+        return False
+    return ("/" in text and not re.search(r"\s", text)) or os.path.exists(text)
 
 
 class IndexedSource(Rearranging[T]):

@@ -56,6 +56,30 @@ def test_source_takes(data):
     assert check(sn.source(data).map(int)) == [[0, 1, 2]] * 2
 
 
+@pytest.mark.parametrize("workers", [{}, {"workers": 1, "backend": "process"}])
+def test_pandas_objects_are_read_by_position(workers):
+    import pandas as pd
+
+    frame = pd.DataFrame({"path": list("abcde"), "id": 2**60 + np.arange(5), "x": np.arange(5) / 2})
+    for rows in (frame.sample(frac=1, random_state=0), frame[frame.x > 0], frame.set_index("x")):
+        assert list(sn.source(rows).map(dict, **workers)) == rows.to_dict("records")
+        assert list(sn.source(rows.path)) == rows.path.tolist()
+    assert list(sn.source(frame[["id", "x"]]))[1]["id"] == 2**60 + 1
+    check(sn.source(frame).shuffle())
+    with pytest.raises(ValueError, match=r"columns \['x'\] twice"):
+        sn.source(frame[["x", "id", "x"]])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_path_given_as_a_string_is_warned_of(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    touch(tmp_path, "my train/a.jpg")
+    for path in ("my train", "data/*.jpg", "s3://bucket/a.tar"):
+        with pytest.warns(UserWarning, match="characters; for files, use sn.list_files"):
+            sn.source(path)
+    assert "".join(sn.source("text, and/or more")) == "text, and/or more"
+
+
 def test_ranges_of_any_step_and_size():
     for numbers in (range(9, -9, -4), range(2**70, 2**70 + 3), range(0, 5, 2**70)):
         assert list(sn.source(numbers)) == list(numbers)
