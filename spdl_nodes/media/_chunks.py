@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
-from typing import Any, TypeVar, Unpack
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 from spdl_nodes.engine.errors import describe, whole_number
-from spdl_nodes.media._demux import Demuxed, Packets, no_packets, open_wanted, packets_of
+from spdl_nodes.media._demux import Demuxed, Packets, no_packets, open_wanted, packets_of, whole
 from spdl_nodes.media._demuxers import Reader
 from spdl_nodes.storage import StorageOptions
 
@@ -101,6 +101,22 @@ def peeked(items: Iterator[_T]) -> tuple[_T, Iterator[_T]]:
     """Return the first item, and all of them."""
     first = next(items)
     return first, chain([first], items)
+
+
+class Copy(NamedTuple):
+    """Streams to be written as they are."""
+
+    first: list[Packets]
+    #: All of them, the first too.
+    chunks: Iterator[list[Packets]]
+
+
+def copy_of(given: Any, needed_by: str) -> Copy:
+    """Take what `demux` gives, or the chunks of `stream_packets`."""
+    if is_chunks(given):
+        return Copy(*peeked(map(streams_of, in_turn(given, needed_by))))
+    streams = [whole(each, needed_by) for each in streams_of(given)]
+    return Copy(streams, iter([streams]))
 
 
 def joined_packets(

@@ -28,9 +28,17 @@ class Described(NamedTuple):
     codec: str
     #: Where it comes from, like "stream 1 of 'a.ogg'".
     origin: str
+    #: What `header_filter` gives for it.
+    header_filter: str | None = None
 
     def __str__(self) -> str:
         return f"{self.codec} {self.kind} ({self.origin})"
+
+
+def header_filter(codec: str, extradata: bytes | None) -> str | None:
+    """Return the filter that moves a copied stream's header among its packets, if it is apart."""
+    is_apart = extradata and (codec == "mpeg4" or extradata[0] == 1)  # Annex B starts with 0.
+    return _HEADER_FILTERS.get(codec) if is_apart else None
 
 
 class Muxer:
@@ -108,7 +116,8 @@ class Muxer:
         try:
             self.container.mux(list(reorder.push(packet)) if reorder else packet)
         except self._av.FFmpegError:
-            with self._refusing([self._streams[index]], "its packets or their timestamps"):
+            # The muxer holds packets back, so the one that fails may be of any stream.
+            with self._refusing(self._streams, "the packets or their timestamps"):
                 raise
 
     @contextmanager
@@ -135,11 +144,9 @@ class Muxer:
 
     def _refusal(self, streams: list[Described], cause: str) -> ValueError:
         error = cannot_carry(self._output, self._format, " and ".join(map(str, streams)), cause)
-        names = [_HEADER_FILTERS[each.codec] for each in streams if each.codec in _HEADER_FILTERS]
+        names = [each.header_filter for each in streams if each.header_filter]
         if names and self._format in _HEADERS_IN_STREAM:
-            return ValueError(
-                f"{error}. Video from MP4 or MKV needs the bitstream filter {names[0]}"
-            )
+            return ValueError(f"{error}. This video may only need the bitstream filter {names[0]}")
         return error
 
 

@@ -12,7 +12,7 @@ import torch
 from spdl_nodes.media._chunks import peeked
 from spdl_nodes.media._demux import Packets
 from spdl_nodes.media._input import as_options
-from spdl_nodes.media._muxer import ONLY_COUNTED, Described, Muxer
+from spdl_nodes.media._muxer import ONLY_COUNTED, Described, Muxer, header_filter
 from spdl_nodes.media._output import Output
 from spdl_nodes.media._pyav import audio_frame, explained, pyav, video_frame
 from spdl_nodes.media._pyav_packets import configure, has_blocks, media_type, stream_like, to_pyav
@@ -27,6 +27,9 @@ _MATRICES = {1: "ITU709", 4: "FCC", 7: "SMPTE240M", 9: "BT2020", 10: "BT2020"}
 _NO_LEAD_IN = ("pcm_", "flac", "alac")
 _OGG = ("ogg", "oga", "ogv", "opus")
 
+#: By a file's name, the time on its clock that becomes 0 in a copy.
+Origins = dict[str, Fraction]
+
 
 def decoding_time(packet: Any) -> Fraction:
     """Return what orders the packets of several streams."""
@@ -34,16 +37,25 @@ def decoding_time(packet: Any) -> Fraction:
     return time
 
 
+def origins_of(streams: Iterable[Packets]) -> Origins:
+    """Each file starts with its earliest stream, so that its own streams stay in step."""
+    origins: Origins = {}
+    for each in streams:
+        start = max(each._stream_start or Fraction(), Fraction())
+        origins[each.name] = min(start, origins.get(each.name, start))
+    return origins
+
+
 def copied(
-    av: Any, muxer: Muxer, chunks: Iterator[list[Packets]], origin: Fraction | None = None
+    av: Any, muxer: Muxer, chunks: Iterator[list[Packets]], origins: Origins
 ) -> Iterator[Any]:
     """Add a stream for each `Packets` of the first chunk, and return all packets for them.
 
-    The start of their window becomes time 0, or without one `origin`.
+    The start of their window becomes time 0, or without one their file's origin.
     """
     first, chunks = peeked(chunks)
     copiers = [
-        _add_copy(av, muxer, each, (origin if each.start is None else each.start) or Fraction())
+        _add_copy(av, muxer, each, origins[each.name] if each.start is None else each.start)
         for each in first
     ]
     return (
@@ -68,8 +80,9 @@ def _add_copy(
     rate = None
     if media_type(parameters) == "video":
         rate = parameters.framerate or parameters.r_frame_rate
+    needed = header_filter(parameters.codec, parameters.extradata)
     stream = muxer.add(
-        Described(media_type(parameters), parameters.codec, f"from {packets.name}"),
+        Described(media_type(parameters), parameters.codec, f"from {packets.name}", needed),
         lambda container: container.add_mux_stream(parameters.codec, rate),
     )
     with stream_like(av, parameters) as like:
@@ -175,8 +188,8 @@ class PyavEncoder:
         stream.bit_rate = bit_rate or 0
         return self._added(stream, Fraction(1, sample_rate))
 
-    def add_packets(self, chunks: Iterator[list[Packets]], origin: Fraction | None) -> None:
-        copies = copied(self._av, self._muxer, chunks, origin)
+    def add_packets(self, chunks: Iterator[list[Packets]], origins: Origins) -> None:
+        copies = copied(self._av, self._muxer, chunks, origins)
         self._copies = heapq.merge(self._copies, copies, key=decoding_time)
 
     def open(self) -> None:

@@ -9,13 +9,13 @@ from typing import Any, Unpack, overload
 
 from spdl_nodes.engine.errors import describe, one_of
 from spdl_nodes.io import FormatError
-from spdl_nodes.media._chunks import in_turn, is_chunks, one_stream, peeked, streams_of
+from spdl_nodes.media._chunks import Copy, copy_of, is_chunks, one_stream, peeked
 from spdl_nodes.media._demux import Demuxed, Packets, whole
 from spdl_nodes.media._input import as_options
-from spdl_nodes.media._muxer import ONLY_COUNTED, UNTIMED, Described, Muxer
+from spdl_nodes.media._muxer import ONLY_COUNTED, UNTIMED, Described, Muxer, header_filter
 from spdl_nodes.media._output import Output, muxer_of
 from spdl_nodes.media._pyav import explained, open_whole, pyav, unreadable
-from spdl_nodes.media._pyav_encoder import copied, decoding_time, without_length
+from spdl_nodes.media._pyav_encoder import copied, decoding_time, origins_of, without_length
 from spdl_nodes.media._pyav_packets import DISCARD, from_pyav, stream_like, to_pyav
 from spdl_nodes.media._source import Source, open_source
 from spdl_nodes.media._times import Seconds, window
@@ -46,7 +46,8 @@ def remux(
             `stream_packets`. Packets are written whole, with the start of their window as time 0;
             the next four arguments are for files.
         start, stop: The copy begins at the keyframe before `start`, which becomes time 0. MP4 and
-            MOV hide the frames before it. A few frames past `stop` may be kept.
+            MOV hide the frames before it. A few frames past `stop` may be kept. Without `start`,
+            each file's own start becomes time 0.
         streams: Which to take from each file: "video", "audio", "subtitle" or indices.
         bitstream_filters: By kind of stream, like `{"video": "h264_metadata=level=4"}`.
         format: An extension or FFmpeg's name of a muxer. The extension of `dst` by default.
@@ -80,10 +81,12 @@ def remux(
         writer.container.metadata.update(
             {**(readers[files[0]].metadata if files else {}), **as_options(metadata)}
         )
+        origins = origins_of(p for each in given if isinstance(each, Copy) for p in each.first)
+        origins.update({file.name: _start_of(av, readers[file]) for file in files})
         copies = []
         for file in given:
-            if not isinstance(file, Source):
-                copies.append(copied(av, writer, file))
+            if isinstance(file, Copy):
+                copies.append(copied(av, writer, file.chunks, origins))
                 continue
             reader = readers[file]
             chosen = [each for each in reader.streams if _is_chosen(av, each, streams)]
@@ -100,10 +103,19 @@ def remux(
             writer.mux(packet)
 
 
-def _opened(src: Any, storage: StorageOptions) -> Source | Iterator[list[Packets]]:
-    if isinstance(src, Demuxed | Packets):
-        return iter([[whole(each, "remux") for each in streams_of(src)]])
-    return map(streams_of, in_turn(src, "remux")) if is_chunks(src) else open_source(src, **storage)
+def _opened(src: Any, storage: StorageOptions) -> Source | Copy:
+    is_packets = isinstance(src, Demuxed | Packets) or is_chunks(src)
+    return copy_of(src, "remux") if is_packets else open_source(src, **storage)
+
+
+def _start_of(av: Any, reader: Any) -> Fraction:
+    """Return where the file's clock starts. What it holds before 0 is not meant to be played."""
+    starts = [
+        each.start_time * each.time_base
+        for each in reader.streams
+        if _is_chosen(av, each, ("video", "audio")) and each.start_time is not None
+    ]
+    return max(min(starts, default=Fraction()), Fraction())
 
 
 def _is_chosen(av: Any, stream: Any, streams: Sequence[str | int]) -> bool:
@@ -119,8 +131,9 @@ class _Route:
     ) -> None:
         self._time_base, context = stream.time_base, stream.codec_context
         codec = context.codec.canonical_name if context else "unknown"
+        needed = None if description else header_filter(codec, context and context.extradata)
         self._target = writer.add(
-            Described(stream.type, codec, f"stream {stream.index} of {file.name}"),
+            Described(stream.type, codec, f"stream {stream.index} of {file.name}", needed),
             lambda container: container.add_stream_from_template(stream, opaque=True),
         )
         self._target.metadata.update(stream.metadata)
@@ -155,6 +168,7 @@ def _copied(
 ) -> Iterator[Any]:
     streams = [reader.streams[index] for index in routes]
     running, has_any = {each.index for each in streams if each.type != "subtitle"}, False
+    begins = _start_of(av, reader)
     with unreadable(av, file):
         if start:
             leader = min(streams, key=lambda each: each.type != "video")
@@ -171,8 +185,8 @@ def _copied(
                 if running:
                     continue
                 break
-            if start:
-                shift = round(start / base)
+            if origin := start or begins:
+                shift = round(origin / base)
                 packet.pts, packet.dts = (
                     None if each is None else each - shift for each in (packet.pts, packet.dts)
                 )
@@ -181,7 +195,10 @@ def _copied(
         for route in routes.values():
             yield from route.carry(None)
     if not has_any:
-        raise ValueError(f"{file.name} has no packets from {start or 0} s to {stop or 'its end'}")
+        clock = f"; its clock starts at {float(begins):g} s" if begins else ""
+        raise ValueError(
+            f"{file.name} has no packets from {start or 0} s to {stop or 'its end'}{clock}"
+        )
 
 
 def _bitstream_filter(av: Any, description: str, given: Any, made: Any) -> Any:

@@ -4,18 +4,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fractions import Fraction
 from types import TracebackType
-from typing import Any, Literal, NamedTuple, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 import torch
 
 from spdl_nodes.engine.errors import describe, one_of, whole_number
 from spdl_nodes.io._gpu import Device
 from spdl_nodes.media._audio_convert import checked_rate
-from spdl_nodes.media._chunks import in_turn, is_chunks, peeked, streams_of
-from spdl_nodes.media._demux import Demuxed, Packets, whole
+from spdl_nodes.media._chunks import Copy, copy_of, is_chunks
+from spdl_nodes.media._demux import Demuxed, Packets
 from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import UNREADABLE, Output, cannot_carry, is_in_doubt, muxer_of
-from spdl_nodes.media._pyav_encoder import PyavEncoder
+from spdl_nodes.media._pyav_encoder import PyavEncoder, origins_of
 from spdl_nodes.media._source import reason_of, require_ffmpeg
 from spdl_nodes.media._times import exact, rate
 from spdl_nodes.media._video import checked_sides
@@ -26,12 +26,7 @@ from spdl_nodes.media._writer_tracks import AudioTrack, Track, VideoTrack
 _TIMED_MUXERS = ("mp4", "mov", "matroska", "webm")
 
 
-class _Copy(NamedTuple):
-    first: list[Packets]
-    chunks: Iterator[list[Packets]]
-
-
-_Stream = TypeVar("_Stream", Track, _Copy)
+_Stream = TypeVar("_Stream", Track, Copy)
 
 
 class VideoOptions(TypedDict, total=False):
@@ -68,7 +63,7 @@ class Writer:
         self._muxer, self._options = muxer_of(dst, format), as_options(options)
         self._needs_pyav = bool(options)
         self._output = Output(dst)
-        self._streams: list[Track | _Copy] = []
+        self._streams: list[Track | Copy] = []
         self._encoder: Any = None
         self._state: Literal["adding", "writing", "closed", "failed"] = "adding"
 
@@ -145,18 +140,14 @@ class Writer:
     def add_packets(self, packets: Packets | Iterable[Packets | Demuxed]) -> None:
         """Add a stream that is a copy of what `demux` has read. Needs the `av` extra.
 
-        Time 0 is the start of their window, or without one that of the earliest copied stream.
+        Time 0 is the start of their window, or without one that of their file's first stream.
         The chunks of `stream_packets` add each of their streams, and are read as the file grows.
         """
-        if is_chunks(packets):
-            chunks = map(streams_of, in_turn(packets, "add_packets"))
-            self._add(_Copy(*peeked(chunks)), needs_pyav=True)
-        elif isinstance(packets, Packets):
-            self._add(_Copy([whole(packets, "add_packets")], iter([[packets]])), needs_pyav=True)
-        else:
+        if not (isinstance(packets, Packets) or is_chunks(packets)):
             raise TypeError(
                 f"add_packets takes demux(src).video or .audio, got {describe(packets)}"
             )
+        self._add(copy_of(packets, "add_packets"), needs_pyav=True)
 
     def close(self) -> None:
         """Finish the file. After a failure there is none, and this raises."""
@@ -204,12 +195,10 @@ class Writer:
             from torchcodec.encoders import Encoder
 
             self._encoder = Encoder()
-        copies = [p for each in self._streams if isinstance(each, _Copy) for p in each.first]
-        starts = (each._stream_start or Fraction(0) for each in copies if each.start is None)
-        earliest = min(starts, default=None)
+        copies = [p for each in self._streams if isinstance(each, Copy) for p in each.first]
         for each in self._streams:
-            if isinstance(each, _Copy):
-                self._encoder.add_packets(each.chunks, earliest)
+            if isinstance(each, Copy):
+                self._encoder.add_packets(each.chunks, origins_of(copies))
             else:
                 each._open(self._encoder)
         if self._needs_pyav:

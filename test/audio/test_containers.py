@@ -20,6 +20,8 @@ SOURCES = {
     "raw.avi": "-map 0 -t 0.2 -c:v rawvideo",
     "h264.avi": "-map 0 -c:v libx264 -g 30 -x264-params b-adapt=0",
     "mpeg4.avi": "-map 0 -c:v mpeg4 -bf 2",
+    "h264.mp4": "-map 0 -map 1 -t 0.3 -c:v libx264",
+    "h264.ts": "-map 0 -map 1 -t 0.3 -c:v libx264 -c:a mp2 -vf setpts=PTS+2 -vsync passthrough",
 }
 
 
@@ -104,3 +106,45 @@ def test_b_frames_from_avi_get_their_times(sources, tmp_path, name, format):
 def test_a_window_of_avi_packets_starts_at_the_windows_frame(sources, tmp_path, name):
     media.remux(out := tmp_path / "a.mp4", media.demux(sources / name, start=1.6))
     assert torch.equal(media.load_video(out).data, media.load_video(sources / name, start=1.6).data)
+
+
+def test_the_filter_is_named_only_for_video_that_needs_it(sources, tmp_path):
+    out = tmp_path / "a.avi"
+    for source in (sources / "h264.mp4", media.demux(sources / "h264.mp4")):
+        with pytest.raises(ValueError, match=r"write h264 video .*filter h264_mp4toannexb"):
+            media.remux(out, source)
+    with pytest.raises(ValueError, match="choose another format") as caught:
+        media.remux(out, sources / "h264.ts", options={"reserve_index_space": "x"})
+    assert "bitstream filter" not in str(caught.value)
+
+
+def starts(path):
+    found = ffmpeg("-show_entries stream=start_time -of csv=p=0", path, program="ffprobe")
+    return [float(each.strip(b",")) for each in found.split()]
+
+
+@pytest.mark.parametrize("how", ["files", "demuxed", "streams", "chunks", "writer"])
+def test_each_source_starts_at_0_with_its_streams_in_step(sources, tmp_path, how):
+    late, sound, out = sources / "h264.ts", sources / "mp2.mka", tmp_path / "a.mkv"
+    assert min(starts(late)) > 1
+    packets, other = media.demux(late), media.demux(sound).audio
+    if how == "writer":
+        with media.Writer(out) as writer:
+            for each in (packets.video, packets.audio, other):
+                writer.add_packets(each)
+    else:
+        given = {
+            "files": [late, sound],
+            "demuxed": [packets, sound],
+            "streams": [packets.video, packets.audio, other],
+            "chunks": [media.stream_packets(late, 4), other],
+        }
+        media.remux(out, *given[how])
+    ffmpeg("-i", late, "-i", sound, "-map 0 -map 1 -c copy", theirs := tmp_path / "b.mkv")
+    assert starts(theirs)[0] > 0.05  # The pictures start after their own sound.
+    assert starts(out) == pytest.approx(starts(theirs), abs=0.002)
+
+
+def test_a_window_before_the_clock_starts_says_where_that_is(sources, tmp_path):
+    with pytest.raises(ValueError, match=r"no packets from 0 s to 1; its clock starts at 1\.4"):
+        media.remux(tmp_path / "a.mp4", sources / "h264.ts", start=0, stop=1)
