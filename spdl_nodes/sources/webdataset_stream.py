@@ -87,7 +87,8 @@ def _held_at_first(runs_from: RunsFrom, last_fields: Callable[[], set[str]]) -> 
             looks_grouped = singles < len(held) if common else 2 * singles < len(held)
             is_enough = looks_grouped or (common and singles >= _ENOUGH_OF_ONE_FIELD)
             if end >= (_LEAST_HELD_BYTES if is_enough else _MOST_HELD_BYTES):
-                if not looks_grouped and not _ends_alike(held, last_fields()):
+                # One field at both ends tells whole samples from images before their labels.
+                if not looks_grouped and not (common and last_fields() == set(common)):
                     checked = _searched(checked, held, runs_from)
                 break
     except MembersApart:
@@ -102,11 +103,6 @@ def _held_at_first(runs_from: RunsFrom, last_fields: Callable[[], set[str]]) -> 
     while held:
         yield held.pop()
     yield from checked
-
-
-def _ends_alike(held: list[Checked], last: set[str]) -> bool:
-    """Tell whole samples of one member from all the images before their labels."""
-    return bool(last) and last <= {field for _, members, _ in held for field in members}
 
 
 def _searched(

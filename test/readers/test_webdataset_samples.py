@@ -125,6 +125,21 @@ def test_a_stream_gives_nothing_of_a_large_shard_with_its_images_first(tmp_path,
     assert "apart.tar: the members of sample '0' do not follow" in str(failure.error)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_stream_gives_nothing_of_large_members_in_any_order(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(webdataset_stream, "_MOST_HELD_BYTES", 30_000)
+    monkeypatch.setattr(webdataset_stream, "_LEAST_HELD_BYTES", 1000)
+    members = [
+        (f"{n}.{name}", bytes(size))
+        for n in range(300)
+        for name, size in [("mp4", 3000), ("cls", 1)]
+    ]
+    random.Random(seed).shuffle(members)
+    path = write_tar(tmp_path / "a.tar", members)
+    with pytest.raises(sn.FormatError, match="do not follow each other"):
+        next(sn.read_webdataset(path, indexed=False))
+
+
 @pytest.mark.parametrize("is_long", [False, True])
 @pytest.mark.parametrize(("mode", "indexed"), [("w", True), ("w", False), ("w:gz", False)])
 def test_no_damage_lets_images_out_without_their_labels(tmp_path, request, mode, indexed, is_long):
