@@ -141,7 +141,7 @@ def check_supported(url: str) -> None:
     if kind in ("s3", "gcs"):
         if not importlib.util.find_spec(f"{kind}fs"):
             raise ImportError(
-                f"reading {redact(url)} needs {kind}fs; pip install 'spdl-nodes[{kind}]'"
+                f"reading {redact(url)} needs {kind}fs; pip install 'spdl_nodes[{kind}]'"
             )
         if split_user(url)[1]:
             raise ValueError(f"give the credentials for {redact(url)} in storage_options=")

@@ -191,7 +191,7 @@ def test_braces_expand_as_in_bash():
 @pytest.mark.parametrize(("url", "extra"), [("s3://bucket/a", "s3"), ("gs://bucket/a", "gcs")])
 def test_a_missing_extra_is_named(monkeypatch, url, extra):
     monkeypatch.setitem(sys.modules, f"{extra}fs", None)
-    with pytest.raises(ImportError, match=rf"spdl-nodes\[{extra}\]"):
+    with pytest.raises(ImportError, match=rf"spdl_nodes\[{extra}\]"):
         expand(url, Storage())
 
 
