@@ -9,6 +9,9 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) || {
     exit 1
 }
 
+# Only what these tests need: some of the `test` extra has no wheels for 3.14t.
+packages=(pytest pytest-timeout pytest-xdist pillow torchvision psutil scipy soundfile protobuf pandas)
+
 for version in 3.14 3.14t; do
     prefix=$PWD/.venv-$version
     python=$prefix/bin/python
@@ -17,7 +20,7 @@ for version in 3.14 3.14t; do
             "python=3.14.*=*_cp${version/./}" pip
     fi
     "$python" -m pip install -q torch setuptools ninja
-    PATH="$prefix/bin:$PATH" "$python" -m pip install -q --no-build-isolation -e '.[test]'
+    PATH="$prefix/bin:$PATH" "$python" -m pip install -q --no-build-isolation -e . "${packages[@]}"
     if [ "$version" = 3.14t ]; then
         # Importing a module that does not declare itself safe would turn the GIL back on.
         "$python" -c 'import sys
