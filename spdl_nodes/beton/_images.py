@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from spdl_nodes import vision as V
 from spdl_nodes.io import File
 from spdl_nodes.io._buffers import as_bytes
+from spdl_nodes.io._file import unwrapped
 from spdl_nodes.io._image_codecs import encode_image
 from spdl_nodes.io._image_inputs import is_pil_image
 
@@ -29,7 +30,7 @@ class IncomingImage:
     """A JPEG that may be kept is not decoded until its pixels are asked for."""
 
     def __init__(self, value: Any) -> None:
-        data = _encoded(value)
+        data = _encoded(value := unwrapped(value))
         self.is_jpeg = data is not None and data.startswith(b"\xff\xd8")
         #: What it was given, or that file's bytes.
         self.source: Any = value if data is None else data

@@ -1,4 +1,6 @@
 import os
+from collections.abc import Mapping
+from typing import Any
 
 
 class File(os.PathLike[str]):
@@ -33,3 +35,10 @@ class File(os.PathLike[str]):
 
     def __repr__(self) -> str:
         return f"File({self.path!r})"
+
+
+def unwrapped(value: Any) -> Any:
+    """Return the file in a `{"bytes", "path"}`, as Hugging Face stores one, or else `value`."""
+    if isinstance(value, Mapping):
+        return value.get("bytes") or value.get("path") or value
+    return value

@@ -1,33 +1,29 @@
 """Turns what an image field may hold into what the native module takes."""
 
 import os
-import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from spdl_nodes.io._errors import FormatError
-from spdl_nodes.io._file import File
+from spdl_nodes.io._file import File, unwrapped
+from spdl_nodes.io._loaded import is_instance
 from spdl_nodes.io._native_image import MAX_FILE_BYTES, MAX_SIDE
 from spdl_nodes.io._picture import Picture
+
+_TIFF_BITS, _TIFF_PLANAR = 258, 284
 
 #: A path, an encoded image, contiguous `(H, W, C)` pixels, or a video's frame.
 NativeInput: TypeAlias = str | memoryview | NDArray[np.uint8] | Picture
 
 
-def _is_instance(value: object, module_name: str, class_name: str) -> bool:
-    """`isinstance` that imports nothing: without the module there can be no instance."""
-    kind = getattr(sys.modules.get(module_name), class_name, None)
-    return kind is not None and isinstance(value, kind)
-
-
 def is_pil_image(value: object) -> bool:
-    return _is_instance(value, "PIL.Image", "Image")
+    return is_instance(value, "PIL.Image", "Image")
 
 
 def is_tensor(value: object) -> bool:
-    return _is_instance(value, "torch", "Tensor")
+    return is_instance(value, "torch", "Tensor")
 
 
 def sample_name(value: Any, noun: str = "image") -> str:
@@ -57,7 +53,9 @@ def check_size(width: int, height: int, max_pixels: int) -> None:
 def to_native_input(value: Any, channels: int, exif: bool, max_pixels: int) -> NativeInput:
     if isinstance(value, Picture):
         return value
-    if isinstance(value, File) and not value.is_local:
+    if not isinstance(value, File):
+        value = unwrapped(value)
+    elif not value.is_local:
         return encoded_bytes(value.read())
     if isinstance(value, str | os.PathLike):
         path = os.fsdecode(value)
@@ -115,11 +113,23 @@ def array_pixels(array: NDArray[Any], max_pixels: int) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array, dtype=np.uint8)
 
 
+def _is_deep_and_planar(image: Any) -> bool:
+    """Pillow takes the planes of such a TIFF for 8-bit ones."""
+    tags = getattr(image, "tag_v2", {})
+    is_planar = tags.get(_TIFF_PLANAR) == 2 and len(image.getbands()) > 1
+    return is_planar and max(tags.get(_TIFF_BITS, (1,))) > 8
+
+
 def pil_pixels(image: Any, channels: int, exif: bool, max_pixels: int) -> NDArray[np.uint8]:
     """Return a PIL image's pixels, in a layout that converts natively to `channels`."""
     from PIL import ImageOps
 
     check_size(image.width, image.height, max_pixels)
+    if _is_deep_and_planar(image):
+        raise FormatError(
+            "it is a TIFF with 16-bit colours in separate planes, which Pillow misreads; read it "
+            "with tifffile in a .map(), or save it with planarconfig='contig'"
+        )
     # Pillow widens a 16-bit PGM, and in older releases a 16-bit PNG, to mode I.
     is_16_bit = image.mode.startswith("I;16") or (
         image.mode == "I" and image.format in ("PPM", "PNG")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.io._errors import FormatError
 from spdl_nodes.io._extras import require_pillow
-from spdl_nodes.io._file import File
+from spdl_nodes.io._file import File, unwrapped
 from spdl_nodes.io._image_formats import detect_format
 from spdl_nodes.io._image_inputs import check_size, encoded_bytes, is_pil_image, is_tensor
 
@@ -19,7 +19,7 @@ _FORMATS = ("PNG", "TIFF", "BMP", "GIF", "PPM")
 
 def read_mask(value: Any, exif: bool, max_pixels: int) -> NDArray[Any]:
     """Return the ids as integers. An array or a tensor keeps its shape."""
-    if is_pil_image(value):
+    if is_pil_image(value := unwrapped(value)):
         return _pil_ids(value, exif, max_pixels)
     array = value.numpy(force=True) if is_tensor(value) else value
     if isinstance(array, list):

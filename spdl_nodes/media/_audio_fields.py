@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
+from spdl_nodes.io._file import unwrapped
 from spdl_nodes.media._audio import as_samples
 from spdl_nodes.media._audio_convert import checked_format, checked_rate
 from spdl_nodes.media._audio_open import open_recording, open_to_crop
@@ -206,9 +207,7 @@ class _AudioDecoder(Decoder):
             return InMemory("the sample", as_samples(value), self._given_rate)
         if held := _already_decoded(value):
             return InMemory("the sample", as_samples(held[0]), checked_rate(held[1]))
-        if isinstance(value, Mapping):  # Hugging Face's, when it is told not to decode.
-            value = value.get("bytes") or value.get("path") or value
-        source, options = open_source(value), self._options
+        source, options = open_source(unwrapped(value)), self._options
         if self._crop is None:
             return open_recording(source, options.stream, "whole")
         return open_to_crop(source, options.stream, float(self._crop.seconds), options.exact)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import whole_number
 from spdl_nodes.engine.seeds import hashes, make_key
+from spdl_nodes.io._file import unwrapped
 from spdl_nodes.io._gpu import Device
 from spdl_nodes.io._image_pipeline import ImagePipeline
 from spdl_nodes.io._upload import move_tensor
@@ -201,7 +202,7 @@ class _ClipDecoder(_FramesDecoder):
 
     def _load(self, value: Any, rendering: Rendering) -> Any:
         draw = hashes(_OF_THE_START, np.array([rendering.seed], np.uint64)).item()
-        tracks = open_tracks(open_source(value), None, rendering)
+        tracks = open_tracks(open_source(unwrapped(value)), None, rendering)
         return decode_chosen(tracks, lambda t: self._clip._choose(t, draw), rendering.open).frames
 
     def collate(

@@ -13,6 +13,7 @@ from typing import Any
 from spdl_nodes.engine.errors import StateMismatch, describe
 from spdl_nodes.engine.readers import Read
 from spdl_nodes.io._arrow import RecordBatch, is_table, joined
+from spdl_nodes.io._loaded import is_instance
 
 #: The steps of an `IterableDataset` whose own state loses nothing. A shuffle's drops its buffer.
 _EXACT_STEPS = {
@@ -30,21 +31,16 @@ _EXACT_SINCE = (5, 2)
 _SNAPSHOT_EVERY = 1024
 
 
-def _is(value: object, name: str) -> bool:
-    kind = getattr(sys.modules.get("datasets"), name, None)
-    return isinstance(kind, type) and isinstance(value, kind)
-
-
 def is_hf_dataset(value: object) -> bool:
-    return _is(value, "Dataset")
+    return is_instance(value, "datasets", "Dataset")
 
 
 def is_hf_stream(value: object) -> bool:
-    return _is(value, "IterableDataset")
+    return is_instance(value, "datasets", "IterableDataset")
 
 
 def refuse_splits(value: Any) -> None:
-    if _is(value, "DatasetDict") or _is(value, "IterableDatasetDict"):
+    if any(is_instance(value, "datasets", f"{kind}DatasetDict") for kind in ("", "Iterable")):
         raise TypeError(
             f"this dataset has the splits {describe(list(value))}; pass one, as in dataset['train']"
         )

@@ -1,5 +1,6 @@
 """The files of a table, which may be a folder as Spark, Hive or pyarrow write one."""
 
+import json
 import os
 import re
 from functools import cached_property
@@ -18,6 +19,7 @@ _MARKERS = re.compile(
     r"/(_SUCCESS|_(common_)?metadata|_(committed|started)_\w+|[^/]*\.crc|[^/]*_\$folder\$)\Z"
 )
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)\Z")
+_HF_CACHE = re.compile(r"/cache-[0-9a-f]{16}[^/]*\.arrow\Z")
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _STALE = "whose files include deleted and replaced rows; list the current ones with its library"
 #: What shows that reading all of a folder's files would give wrong data.
@@ -44,7 +46,8 @@ class TableFiles(FileSet):
         for given, part in zip(self._given, self._parts, strict=True):
             files = expand(part, self._storage) if isinstance(part, str) else part
             files = self._in_folder(given.root, files) if given.is_folder else files
-            found += [file for file in files if not _is_by_product(file.name, given.root)]
+            files = [file for file in files if not _is_by_product(file.name, given.root)]
+            found += [file for file in files if not _HF_CACHE.search(file.name)] or files
         if not found:
             raise FileNotFoundError(f"{self.outline} has no data file; check the path")
         return found
@@ -55,6 +58,7 @@ class TableFiles(FileSet):
             if any(re.search(sign, name) for name in names):
                 raise ValueError(f"{root} holds {what}")
         shown = [f for f, name in zip(files, names, strict=True) if not _is_hidden(name)]
+        shown = _without_leftovers(shown)
         # Hive and Impala give their files no extension.
         return [
             file
@@ -108,6 +112,25 @@ class _Given:
         fixed = name if os.path.exists(name) else re.split(r"[*?\[{]", name)[0]
         #: The folder that it names in full, with a final slash.
         self.root = fixed[: fixed.rfind("/") + 1]
+
+
+def _without_leftovers(files: list[Location]) -> list[Location]:
+    """Hugging Face's `save_to_disk` lists its files, and does not remove an earlier save's."""
+    names = {file.name for file in files}
+    leftovers: set[str] = set()
+    for file in files:
+        folder, _, name = file.name.rpartition("/")
+        if name == "state.json" and f"{folder}/dataset_info.json" in names:
+            try:
+                entries = json.loads(file.read())["_data_files"]
+                listed = {f"{folder}/{each['filename']}" for each in entries}
+            except (ValueError, LookupError, TypeError):
+                raise FormatError(f"{file.name} is damaged; save the dataset again") from None
+            if missing := listed - names:
+                raise FileNotFoundError(f"{min(missing)} is missing; save the dataset again")
+            beside = (each for each in names - listed if os.path.dirname(each) == folder)
+            leftovers.update(each for each in beside if each.endswith(".arrow"))
+    return [file for file in files if file.name not in leftovers]
 
 
 def _is_hidden(relative: str) -> bool:

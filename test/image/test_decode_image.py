@@ -109,6 +109,19 @@ def test_pillow_stands_in_for_a_torchcodec_that_does_not_load(failure, monkeypat
     assert attempts == ["torchcodec"]
 
 
+def test_a_tiff_that_pillow_misreads_is_refused():
+    import tifffile
+
+    def saved(pixels):
+        tifffile.imwrite(file := io.BytesIO(), pixels, photometric="rgb", planarconfig="separate")
+        return file.getvalue()
+
+    planes = np.random.default_rng(0).integers(1 << 16, size=(3, 5, 7), dtype="u2")
+    with pytest.raises(sn.FormatError, match=r"separate planes.*tifffile"):
+        decode_image(saved(planes))
+    assert np.array_equal(decode_image(saved(planes.astype("u1"))), planes.astype("u1"))
+
+
 def test_16_bit_samples_are_scaled_not_clipped():
     deep = np.random.default_rng(0).integers(0, 1 << 16, (5, 7, 3)).astype(">u2")
     grey = np.ascontiguousarray(deep[:, :, 0])

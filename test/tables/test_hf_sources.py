@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from datasets.distributed import split_dataset_by_node
+from PIL import Image
 from table_cases import ids, rows, stopped_after, whole
 
 import spdl_nodes as sn
+from spdl_nodes import vision as V
 from spdl_nodes.nodes import hf_datasets
 from spdl_nodes.testing import check_node
 
@@ -59,6 +61,35 @@ def test_record_batches_of_a_dataset(dataset, small_slices, tmp_path):
     )
     dataset.save_to_disk(tmp_path, num_shards=2)
     assert list(sn.read_arrow(tmp_path)) == list(dataset)
+
+
+def test_a_saved_folder_gives_what_load_from_disk_does(dataset, tmp_path):
+    dataset.save_to_disk(tmp_path, num_shards=3)
+    datasets.load_from_disk(tmp_path).map(lambda row: {"id": -row["id"]})
+    assert list(tmp_path.glob("cache-*.arrow"))
+    assert (
+        list(sn.read_arrow(tmp_path)) == list(sn.read_arrow(f"{tmp_path}/*.arrow")) == list(dataset)
+    )
+    dataset.select(range(5)).save_to_disk(tmp_path, num_shards=2)
+    assert list(sn.read_arrow(tmp_path)) == list(datasets.load_from_disk(tmp_path))
+    (tmp_path / "data-00001-of-00002.arrow").unlink()
+    with pytest.raises(FileNotFoundError, match=r"00001-of-00002\.arrow is missing"):
+        sn.read_arrow(tmp_path)
+
+
+def test_images_and_masks_are_read_as_datasets_stores_them(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(3, 5, 7, 3), dtype="u1")
+    columns = {"image": pixels, "mask": pixels[..., 0]}
+    data = datasets.Dataset.from_dict({k: [*map(Image.fromarray, v)] for k, v in columns.items()})
+    data.to_parquet(path := tmp_path / "a.parquet")
+    steps = {"image": [V.RandomHorizontalFlip(1)], "mask": [V.Mask()]}
+    (batch,) = sn.read_parquet(path).batch(3).fields(**steps)
+    assert np.array_equal(batch["image"].permute(0, 2, 3, 1), pixels[:, :, ::-1])
+    assert np.array_equal(batch["mask"], pixels[:, :, ::-1, 0])
+    fields = {"image": sn.beton.RGBImageField("raw")}
+    sn.write_beton(tmp_path / "a.beton", sn.read_parquet(path, ["image"]), fields, progress=False)
+    (batch,) = sn.read_beton(tmp_path / "a.beton").batch(3).fields()
+    assert np.array_equal(batch["image"].permute(0, 2, 3, 1), pixels)
 
 
 def doubled(batch):
