@@ -41,6 +41,8 @@ def run_pack(arguments: Any) -> None:
 
 
 def _samples(sources: list[str], image: sn.beton.Field) -> tuple[sn.Node[Any], _Fields]:
+    if zipped := [each for each in sources if each.lower().endswith(".zip")]:
+        raise CommandError(f"{zipped[0]} is a ZIP; unpack it, and name the folder")
     if len(sources) > 1 or not os.path.isdir(folder := sources[0]):
         return _from_shards(sources, image)
     names = sorted(name for name in os.listdir(folder) if not name.startswith("."))

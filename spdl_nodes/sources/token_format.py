@@ -1,6 +1,7 @@
 """The windows of a file of token ids."""
 
 import os
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
@@ -26,6 +27,15 @@ _HEAD_BYTES, _READ_BYTES = 4096, 1 << 18
 # llm.c and its descendants start a shard with 256 int32: a mark, a version and the token count.
 _LLM_C_BYTES = 1024
 _LLM_C_TYPES = {struct.pack("<ii", 20240520, 1): "<u2", struct.pack("<ii", 20240801, 7): "<u4"}
+# Each takes in enough of a header that tokens would not start so by chance.
+_CONTAINERS = {
+    "a ZIP, as numpy.savez and torch.save write": rb"PK\x03\x04[\0-\x3f]\0..[\0\x08]\0",
+    "a safetensors file": rb'....\0{4}\{ *"',
+    "an HDF5 file": rb"\x89HDF\r\n\x1a\n",
+    "a Parquet or Arrow file": rb"PAR1\x15[\0-\x06]\x15|ARROW1\0\0",
+}
+# Any bytes can be tokens, and as uint16, ids 35615 and 8 are gzip's signature.
+_GZIP_HEADER = rb"...[\0-\x1f]....[\0\x02\x04][\0-\x13\xff]"
 
 
 class _Tokens(NamedTuple):
@@ -49,9 +59,8 @@ class TokenFormat(FileFormat):
         return {"window": self.length, "stride": self.stride, "dtype": dtype}
 
     def compression(self, head: bytes) -> str | None:
-        # Any bytes can be tokens, and as uint16, ids 35615 and 8 are gzip's signature.
         found = detect_compression(head)
-        return None if found == "gzip" and head[3:4] >= b"\x20" else found
+        return None if found == "gzip" and not re.match(_GZIP_HEADER, head, re.DOTALL) else found
 
     def nothing_chosen(self, names: Any) -> Exception:
         return ValueError(
@@ -94,6 +103,9 @@ class TokenFormat(FileFormat):
             raise FormatError(damage)
 
     def _tokens(self, head: bytes) -> _Tokens:
+        for name, start in _CONTAINERS.items():
+            if re.match(start, head, re.DOTALL):
+                raise FormatError(f"it is {name}; save its tokens with numpy.save or array.tofile")
         if head.startswith(MAGIC_PREFIX):
             tokens = _npy_tokens(head)
         elif (stored := _LLM_C_TYPES.get(head[:8])) and len(head) >= _LLM_C_BYTES:

@@ -16,7 +16,7 @@ class ObjectChanged(OSError):
 def changed(name: str, before: str, now: str) -> ObjectChanged:
     return ObjectChanged(
         f"{name} has changed since its first part was read (it was {before}, and is {now}), so "
-        "the rest would not fit; restore the file, or start the epoch again"
+        "the rest would not fit; restore the file, or build the graph again"
     )
 
 

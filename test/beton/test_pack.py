@@ -73,6 +73,7 @@ def test_a_bad_image_is_named_or_skipped(folder, capsys):
         (["images", "out.beton", "--quality", "0"], "from 1 to 100"),
         (["images", "out.beton", "--mode", "smart"], "--smart-threshold"),
         (["images/a/0.jpg", "out.beton"], "0.jpg"),
+        (["images.zip", "out.beton"], "unpack it"),
     ],
 )
 def test_a_mistake_is_one_message(folder, monkeypatch, capsys, arguments, message):

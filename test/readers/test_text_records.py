@@ -225,6 +225,34 @@ def test_token_windows(tmp_path, kind, length, stride):
             assert [window.tolist() for window in node] == expected[taken:]
 
 
+def test_a_containers_header_is_not_taken_for_tokens(tmp_path):
+    import h5py
+    import pyarrow as pa
+    import torch
+    from pyarrow import feather, parquet
+    from safetensors.numpy import save_file
+
+    tokens = np.arange(1000, dtype="u2")
+    np.savez(tmp_path / "a.npz", tokens)
+    np.savez_compressed(tmp_path / "b.npz", tokens)
+    torch.save(torch.from_numpy(tokens), tmp_path / "a.pt")
+    save_file({"ids": tokens}, tmp_path / "a.safetensors")
+    parquet.write_table(pa.table({"ids": tokens}), tmp_path / "a.parquet")
+    feather.write_feather(pa.table({"ids": tokens}), tmp_path / "a.arrow")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["ids"] = tokens
+    for path in list(tmp_path.iterdir()):
+        assert "numpy.save or" in refusal(sn.read_tokens, path, 4, dtype="uint8"), path
+
+
+@pytest.mark.parametrize("start", [[35615, 264, 11, 12, 13], [19280, 1027, 500, 12, 13]])
+def test_tokens_that_start_like_gzip_or_zip_are_tokens(tmp_path, start):
+    (tokens := np.array([*start, 1, 2, 3], "<u2")).tofile(path := tmp_path / "a.bin")
+    (packed := tmp_path / "b.bin").write_bytes(gzip.compress(path.read_bytes()))
+    for each in (path, packed):
+        assert next(sn.read_tokens(each, 8, dtype="uint16")).tolist() == tokens.tolist()
+
+
 def test_token_files_that_would_be_misread_are_refused(tmp_path):
     assert "dtype='uint16'" in refusal(sn.read_tokens, saved(tmp_path, bytes(8), "a"), 2)
     assert "whole number" in refusal(sn.read_tokens, saved(tmp_path, bytes(6), "b"), 2, dtype="i4")
