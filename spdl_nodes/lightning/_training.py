@@ -133,6 +133,8 @@ class TrainingFeed:
             self._states[count] = state
             oldest = done - self._accumulation()
             self._states = {key: each for key, each in self._states.items() if key >= oldest}
+            # The tuner winds the trainer's counters back.
+            self._states[self._start.batches] = self._start.state
 
     def _is_over(self, done: int) -> bool:
         if done == self._end:

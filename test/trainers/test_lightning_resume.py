@@ -172,11 +172,12 @@ def test_hooks_that_look_at_the_data_disturb_nothing(graph, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_training_starts_afresh_after_the_tuner(tmp_path):
+@pytest.mark.parametrize("steps", [3, 4, 7, 11])
+def test_training_starts_afresh_after_the_tuner(tmp_path, steps):
     data, model = sn.lightning.NodeDataModule(streamed()), Model()
     model.lr = 0.1
     trainer = make_trainer(max_epochs=2, default_root_dir=tmp_path)
-    Tuner(trainer).lr_find(model, datamodule=data, num_training=7)
+    Tuner(trainer).lr_find(model, datamodule=data, num_training=steps)
     model.seen.clear()
     trainer.fit(model, data)
     assert model.seen == fit({"train": streamed()}, max_epochs=2).seen
