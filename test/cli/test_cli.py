@@ -10,6 +10,8 @@ from PIL import Image
 import spdl_nodes as sn
 from spdl_nodes.cli import main
 from spdl_nodes.cli.demo import samples, speed, training
+from spdl_nodes.io._extras import pillow_stands_in
+from spdl_nodes.media._source import require_ffmpeg
 
 
 def run_cli(folder, *arguments, hidden=()):
@@ -136,7 +138,7 @@ def test_doctor_works_without_torch_and_the_native_module(tmp_path):
     assert "spdl-nodes doctor" in run_cli(tmp_path, "demo", hidden=hidden).stderr
 
 
-def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypatch):
+def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypatch, request):
     def import_module(name):
         if name == "torchcodec":
             raise OSError("Could not load this library")
@@ -145,6 +147,9 @@ def test_a_torchcodec_for_cuda_beside_a_cpu_only_torch(photos, capsys, monkeypat
     write_photos(photos, 2)
     monkeypatch.setattr("spdl_nodes.io._extras.import_module", import_module)
     monkeypatch.setattr("torch.version.cuda", None)
+    for finding in (pillow_stands_in, require_ffmpeg):  # They remember whether it loaded.
+        finding.cache_clear()
+        request.addfinalizer(finding.cache_clear)
     assert main(["demo", str(photos)]) == 0
     assert "No comparison with torch's DataLoader" in capsys.readouterr().out
     assert main(["doctor"]) == 1

@@ -149,7 +149,10 @@ def test_the_output_does_not_change_while_the_count_does(kind, restless):
         return items.random_map(function if options else plain.draw, **options)
 
     with build(workers="auto") as node, build() as fixed:
-        assert list(node) == list(fixed) and node.state_dict() == fixed.state_dict()
+        for _ in range(20):  # How many choices an epoch has time for depends on the load.
+            assert list(node) == list(fixed) and node.state_dict() == fixed.state_dict()
+            if {1, 3} <= set(restless):
+                break
     assert {1, 3} <= set(restless)
 
 
