@@ -13,6 +13,7 @@ from spdl_nodes.nodes.auto_shard import has_equal_lengths, is_synced, sharded
 from spdl_nodes.nodes.batch import Batch
 from spdl_nodes.nodes.grouping import BatchBy
 from spdl_nodes.nodes.job_checks import require_same_inputs, shared_inputs
+from spdl_nodes.nodes.length import Skip
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
 from spdl_nodes.nodes.ranks import ALONE, data_group, has_process_group
@@ -175,7 +176,7 @@ def steps_left(node: Node[Any]) -> int | None:
 
     def shorten(each: Operation[Any]) -> Operation[Any]:
         if isinstance(each, Shard):
-            each.inputs = (each.input.skip(cursor["index"])._as_operation(),)
+            each.inputs = (Skip(each.input, cursor["index"]),)
         return each
 
     return steps(node._as_operation()._rebuilt(shorten))

@@ -64,7 +64,7 @@ def write_beton(
     fields, inferred = (None, True) if fields is None else (checked_fields(fields), False)
     with ExitStack() as stack:
         epoch = source.epoch if isinstance(source, Node) else 0
-        node, count = as_node(source), None
+        node, count = as_node(copy.copy(source) if isinstance(source, Node) else source), None
         with suppress(TypeError):
             count = len(node)
         if node._as_operation()._is_endless():

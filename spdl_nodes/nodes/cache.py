@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.utils.data import Subset, TensorDataset
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Entry, Mark, chunked, entries, marked
 from spdl_nodes.engine.epoch import Epoch
@@ -21,6 +22,7 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.seeds import Ints
 from spdl_nodes.nodes import cache_format
 from spdl_nodes.nodes.cache_store import DiskStore, MemoryStore, Shelf
+from spdl_nodes.nodes.frame_rows import FrameRows
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.rearranging import Rearranging
@@ -32,6 +34,7 @@ T = TypeVar("T", covariant=True)
 # The store is asked about this many indices at once, and the input for those that it lacks.
 _LOOKUP = 1 << 16
 _END = "end"
+_PLAIN = (list, tuple, range, str, np.ndarray, torch.Tensor, TensorDataset, FrameRows)
 
 
 class Cache(Rearranging[T]):
@@ -138,7 +141,10 @@ class Cache(Rearranging[T]):
 
 def _glimpse(dataset: Any) -> bytes | None:
     """Return a few items of plain data, which tell most datasets of one length apart."""
-    if type(dataset) in (list, tuple, range, str, np.ndarray, torch.Tensor) and len(dataset):
+    if isinstance(dataset, Subset):
+        indices = blake2b(np.asarray(dataset.indices).tobytes()).digest()
+        return indices + (_glimpse(dataset.dataset) or b"")
+    if type(dataset) in _PLAIN and len(dataset):
         with suppress(TypeError):
             return cache_format.encode([dataset[place] for place in (0, len(dataset) // 2, -1)])
     return None

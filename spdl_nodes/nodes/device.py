@@ -166,7 +166,8 @@ def _each_leaf(value: Any, method: str, apply: Callable[[Any], Any]) -> Any:
         if not isinstance(value, MutableMapping):
             return changed
         twin = copy.copy(value)
-        twin.update(changed)
+        for key, each in changed.items():  # A `Counter`'s `update` would add.
+            twin[key] = each
         return twin
     if isinstance(value, list | tuple):
         members = [_each_leaf(each, method, apply) for each in value]

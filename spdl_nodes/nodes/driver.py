@@ -73,6 +73,11 @@ class Driver:
     def place(self) -> Place:
         return self._start if self._tap is None else replace(self._start, cursor=self._tap.cursor())
 
+    @property
+    def awaits_loop(self) -> bool:
+        """Whether it has been sent somewhere past the beginning, and not been read from there."""
+        return not self._pulled and self._start != Place()
+
     def state(self) -> dict[str, Any]:
         return state.save(self.place(), self._identity or self._graph._identify())
 

@@ -52,12 +52,13 @@ class GroupMethods(Root[T]):
     def unbatch(self) -> Node[Any]:
         """Give the members of each list, the rows of each tensor, or of each dict of those.
 
-        A resume reads one batch again.
+        Straight after `collate()` or a torch loader, it gives the samples that they stacked. A
+        resume reads one batch again.
 
         >>> list(sn.source([{"x": [1, 2]}]).unbatch())
         [{'x': 1}, {'x': 2}]
         """
-        from spdl_nodes.nodes.transform import Unbatch
+        from spdl_nodes.nodes.unbatch import Unbatch
 
         return Unbatch(self._as_operation())
 

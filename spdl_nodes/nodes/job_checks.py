@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
 from spdl_nodes.engine.chunk import Chunk
+from spdl_nodes.nodes.mistakes import warn
 from spdl_nodes.nodes.ranks import find_placement, has_process_group
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ def warn_of_mistakes(graph: Operation[Any]) -> bool:
     if world_size == 1:
         return False
     if not graph._is_sharded():
-        _warn(
+        warn(
             f"this graph has no .shard(), so each of the {world_size} ranks reads all of its "
             "items. Add .shard() after .shuffle(); or, if that is meant or each rank has its own "
             "data already, .shard(rank=0, world_size=1)."
@@ -32,14 +31,14 @@ def warn_of_mistakes(graph: Operation[Any]) -> bool:
         return True
     synced = graph._kinds["sync_ranks"]
     if has_process_group() and _trains_on_ranks(graph) and not synced and not graph._is_even():
-        _warn(
+        warn(
             "the ranks may get different numbers of items from this graph, and then the longer "
             "ones wait for ever in their next collective. End it with .sync_ranks(); or, if "
             "they need not keep in step, use .shard(tail='exact')."
         )
         return True
     if synced and not graph._is_even() and any(map(_deals_same_files, graph._walk())):
-        _warn(
+        warn(
             "this graph gives each rank the same files in the same order every epoch, and the "
             "epoch ends when the first rank runs out. So unless all ranks' files hold equally "
             "many items, the same items are never trained on. Add .shuffle() before the shard."
@@ -133,10 +132,3 @@ def _shards(graph: Operation[Any]) -> list[Any]:
 
 def _trains_on_ranks(graph: Operation[Any]) -> bool:
     return any(shard._for_training and shard._placement()[1] > 1 for shard in _shards(graph))
-
-
-def _warn(message: str) -> None:
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("spdl_nodes."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)

@@ -18,6 +18,7 @@ from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.stage import read_inline
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import caller, reader_of
+from spdl_nodes.nodes.mistakes import warn
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.ranks import ALONE
 from spdl_nodes.nodes.state import Identity, Tie
@@ -45,6 +46,8 @@ class Operation(Traits, Node[T]):
     _id: int
     #: The hooks and background tasks of `watch`.
     _watchers: tuple[Any, ...] = ()
+    #: It is the copy of a root that had been sent to a state or a later epoch.
+    _left_its_place = False
 
     def __init__(self, *inputs: Node[Any]) -> None:
         for node in inputs:
@@ -53,6 +56,12 @@ class Operation(Traits, Node[T]):
                 fix = "unpack it with *" if is_list else "wrap it in sn.source(...)"
                 raise TypeError(f"{self._kind} takes nodes, got {describe(node)}; {fix}")
         self.inputs: tuple[Operation[Any], ...] = tuple(node._as_operation() for node in inputs)
+        for node in self.inputs:
+            if vars(node).pop("_left_its_place", False):
+                warn(
+                    f"{self._kind} makes a new graph, which starts at the beginning. Call "
+                    "load_state_dict() or set_epoch() on the graph that you loop over."
+                )
         self._location = caller()
         self._kinds: Counter[str] = sum((node._kinds for node in self.inputs), Counter())
         #: Its entry in a cursor, and the salt of its random draws.
@@ -218,7 +227,10 @@ class Operation(Traits, Node[T]):
         return length
 
     def _as_operation(self) -> Self:
-        return copy.copy(self)
+        twin = copy.copy(self)
+        if self._started is not None and self._started.awaits_loop:
+            twin._left_its_place = True
+        return twin
 
     def _plan(self, run: Run) -> Self:
         plan = copy.copy(self)

@@ -16,6 +16,7 @@ from spdl_nodes.engine.errors import describe, whole_number
 from spdl_nodes.engine.seeds import Ints, hashes, make_key, permute, position_array, uniform
 from spdl_nodes.nodes.batch import batches
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
+from spdl_nodes.nodes.mistakes import check_choice, reordering, warn
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import checked_seed
 from spdl_nodes.nodes.quasi_random import QuasiRandom
@@ -120,6 +121,7 @@ class Select(Rearranging[T]):
     def __init__(self, node: Node[T], indices: Any) -> None:
         super().__init__(node)
         self._require_indexed("use .filter()")
+        check_choice(self._kind, self.input)
         size = self.input._size()
         self._chosen: range | Ints
         if isinstance(indices, range) and (not indices or min(indices[0], indices[-1]) >= 0):
@@ -185,6 +187,11 @@ class Sample(Rearranging[T]):
         available = self.input._size()
         self._weights = self._cumulative = self._digest = None
         if weights is not None:
+            if moved := reordering(self.input):
+                warn(
+                    f"sample comes after {moved._label()}, so its weights fall on other "
+                    "items in each epoch. Leave that out: sample draws in a random order itself."
+                )
             self._weights = checked_weights(weights, available, "items")
             self._cumulative, self._digest = np.cumsum(self._weights), _digest(self._weights)
             available = int(np.count_nonzero(self._weights))

@@ -142,8 +142,10 @@ class OrderMethods(Root[T]):
         [2, 3]
         """
         from spdl_nodes.nodes.length import Skip
+        from spdl_nodes.nodes.mistakes import check_choice
 
-        return Skip(self._as_operation(), n)
+        check_choice("skip", graph := self._as_operation())
+        return Skip(graph, n)
 
     def repeat(self, times: int | None = None) -> Node[T]:
         """Make an epoch of `times` passes, or of no end. Each pass has its own random draws.

@@ -2,8 +2,6 @@
 
 import inspect
 import os
-import re
-import warnings
 from collections.abc import (
     AsyncIterable,
     Callable,
@@ -18,7 +16,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
-from torch.utils.data import DataLoader, DistributedSampler, IterableDataset
+from torch.utils.data import IterableDataset
 from torchdata.nodes import BaseNode
 
 from spdl_nodes.engine.chunk import Chunk, Cursor, Lazy, timed_runs
@@ -29,21 +27,18 @@ from spdl_nodes.engine.readers import OneAtATime, Read
 from spdl_nodes.engine.run import Run
 from spdl_nodes.engine.stage import read_inline
 from spdl_nodes.io._arrow import is_table
-from spdl_nodes.nodes import hf_datasets
+from spdl_nodes.nodes import hf_datasets, mistakes, samplers
 from spdl_nodes.nodes.claim import Claim
 from spdl_nodes.nodes.foreign import Foreign
+from spdl_nodes.nodes.frame_rows import by_position
 from spdl_nodes.nodes.metering import timed
 from spdl_nodes.nodes.node import Node
 from spdl_nodes.nodes.operation import Operation
-from spdl_nodes.nodes.pandas_rows import by_position
 from spdl_nodes.nodes.ranks import find_placement
 from spdl_nodes.nodes.rearranging import Rearranging
 from spdl_nodes.nodes.state import Tie
 
 T = TypeVar("T", covariant=True)
-
-_FOR_FILES = "for files, use sn.list_files, sn.image_folder or a reader such as sn.read_lines"
-_LONGEST_PATH = 4096
 
 
 def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
@@ -55,7 +50,7 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
 
     An iterable, an async iterable or a generator function is a *stream*: it is started again each
     epoch, and resumes by reading past the items already delivered. An iterator serves one epoch.
-    A torchdata node resumes from its own state. Arrow tables, pandas DataFrames and Hugging Face
+    A torchdata node resumes from its own state. Arrow tables, data frames and Hugging Face
     datasets give a dict for each row; see docs/tables.md.
 
     >>> list(source([1, 2, 3]).map(lambda x: x * 10))
@@ -75,8 +70,7 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
             obj = sorted(obj)
         except TypeError:
             raise TypeError("a set has no order to resume in; pass a list of its items") from None
-    if isinstance(obj, str) and _looks_like_path(obj):
-        warnings.warn(f"source({obj!r}) gives that string's characters; {_FOR_FILES}", stacklevel=2)
+    mistakes.check_source(obj)
     keyed = isinstance(obj, IterableDataset | Mapping | Set)
     if isinstance(obj, Sized) and hasattr(obj, "__getitem__") and not keyed:
         return IndexedSource(by_position(obj), thread_safe)
@@ -85,14 +79,8 @@ def source(obj: Any, thread_safe: bool = True) -> Node[Any]:
     raise TypeError(
         "source takes a sequence, a dataset with __getitem__ and __len__, an iterable, a generator "
         f"function or a torchdata node, got {describe(obj)}"
-        + (f"; {_FOR_FILES}" if isinstance(obj, os.PathLike) else "")
+        + (f"; {mistakes.FOR_FILES}" if isinstance(obj, os.PathLike) else "")
     )
-
-
-def _looks_like_path(text: str) -> bool:
-    if len(text) > _LONGEST_PATH:
-        return False
-    return ("/" in text and not re.search(r"\s", text)) or os.path.exists(text)
 
 
 class IndexedSource(Rearranging[T]):
@@ -153,14 +141,6 @@ def _fits_int64(numbers: range) -> bool:
     return max(map(abs, (numbers.start, numbers.stop, numbers.step))) < 2**62
 
 
-def _splits_itself(stream: Any) -> bool:
-    if not isinstance(stream, DataLoader):
-        return isinstance(stream, DistributedSampler)
-    if isinstance(graph := getattr(stream, "_node", stream.dataset), Node):  # Ours has `_node`.
-        return graph._as_operation()._is_sharded()
-    return _splits_itself(getattr(stream.batch_sampler, "sampler", stream.sampler))
-
-
 class StreamSource(Operation[T]):
     _kind = "source"
 
@@ -169,7 +149,7 @@ class StreamSource(Operation[T]):
         self._source = stream
         one_shot = hasattr(stream, "__next__") or hasattr(stream, "__anext__")
         self._claim = Claim.on(stream) if one_shot else None
-        self._splits = _splits_itself(stream)
+        self._splits = samplers.splits_itself(stream)
 
     def _length(self) -> int | None:
         try:
@@ -208,8 +188,12 @@ class StreamSource(Operation[T]):
     def _items(self, epoch: Epoch, skipped: int) -> Generator[T, None, None]:
         stream: Any = self._source
         try:
-            if hasattr(stream, "set_epoch"):
-                stream.set_epoch(epoch.number)
+            samplers.set_epoch(stream, epoch.number)
+            if skipped and samplers.draws_afresh(stream):
+                mistakes.warn(
+                    f"{self._label()} draws a new order, so the rest of this resumed epoch loses "
+                    "and repeats items. Use sn.source(dataset).shuffle() or .sample() in its place."
+                )
             if not isinstance(stream, Iterable | AsyncIterable):
                 stream = stream()
             if not isinstance(stream, Iterable):

@@ -1,11 +1,10 @@
 """Operations that call a user's function on each item."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, TypeVar
 
-import numpy as np
 from torch.utils.data import default_collate
 
 from spdl_nodes.engine.chunk import MAX_CHUNK, Chunk, Cursor, Entry, Mark, Sizer, chunked, entries
@@ -19,7 +18,6 @@ from spdl_nodes.engine.seeds import child_position, first_position, hashes, posi
 from spdl_nodes.engine.unordered import Unordered
 from spdl_nodes.engine.window import Result
 from spdl_nodes.engine.work import Failed, Fused, Work
-from spdl_nodes.io._arrow import is_table, rows_of
 from spdl_nodes.nodes.fields.checks import as_function
 from spdl_nodes.nodes.handover import Cursors, Handover, saved_under
 from spdl_nodes.nodes.metering import own_time
@@ -256,29 +254,3 @@ def _expanding(
     before: Mark, saved: Cursor, key: str, others: list[list[int]], place: int, taken: int
 ) -> Cursor:
     return {**before(), **saved, key: [*others, [place, taken]]}
-
-
-class Unbatch(FlatMap[T]):
-    _kind = "unbatch"
-    _expands = False
-
-    def __init__(self, node: Node[Any]) -> None:
-        super().__init__(node, _members, {"name": "unbatch"})
-
-    def _child_position(self, position: Any, index: int) -> Any:
-        if isinstance(position, int | np.integer) or index >= len(position):
-            return super()._child_position(position, index)
-        return position[index]
-
-
-def _members(batch: Any) -> Any:
-    if isinstance(batch, str | bytes):
-        raise TypeError(
-            "unbatch takes lists, tensors or dicts of them; to split text, use flat_map"
-        )
-    if is_table(batch):
-        return rows_of(batch)
-    if not isinstance(batch, Mapping):
-        return batch
-    rows: Iterator[Sequence[Any]] = zip(*map(_members, batch.values()), strict=True)
-    return (dict(zip(batch, row, strict=True)) for row in rows)

@@ -1,5 +1,6 @@
 """Masks and boxes, which go through the geometry that another field's image goes through."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -219,6 +220,12 @@ class _BoxDecoder(_Follower):
             raise ValueError(
                 f"Boxes in the format {self._boxes.format} must be finite and have no negative "
                 f"side, unlike some of {rows[:8, :4].tolist()}; check format="
+            )
+        if min(size) > 1 and rows[:, :4].max(initial=0) <= 1 and (rows[:, :4] % 1).any():
+            warnings.warn(
+                "V.Boxes takes pixels, but a sample's boxes all lie within 0 to 1; if they are "
+                "shares of the image's size, as YOLO's are, scale them in a .map() first",
+                stacklevel=1,
             )
         self._pipeline.follow_boxes(corners, size, seed)
         rows[:, :4] = corners @ self._from_corners

@@ -43,7 +43,7 @@ async def counting():
         np.arange(3),
         torch.arange(3),
         {2, 1, 0},
-        dict.fromkeys(range(3)),
+        dict.fromkeys(range(3)).keys(),
         collections.deque(range(3)),
         Streamed(),
         counting,
