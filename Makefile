@@ -50,7 +50,7 @@ lint:
 bench:
 	@$(SETUP) bench
 	$(RUN) benchmarks
-	$(RUN) benchmarks.drop_in
+	$(RUN) benchmarks.turns
 	$(RUN) benchmarks.parsers
 	$(RUN) benchmarks.ranks
 	$(RUN) benchmarks.tuner

@@ -1,6 +1,8 @@
 // The module spdl_nodes.io._native_text. Its stub describes the functions.
 #include "../python_module.h"
 
+#include <cstring>
+
 #include "csv.h"
 #include "records.h"
 
@@ -209,12 +211,28 @@ PyObject* csv_rows(PyObject* arguments) {
   return rows.release();
 }
 
+PyObject* int64_bytes(PyObject* arguments) {
+  PyObject* sequence;
+  checked(PyArg_ParseTuple(arguments, "O", &sequence));
+  const Reference numbers = tuple_of(sequence);
+  const Py_ssize_t count = PyTuple_GET_SIZE(numbers.get());
+  Reference packed(checked(PyByteArray_FromStringAndSize(nullptr, count * sizeof(int64_t))));
+  char* const out = PyByteArray_AS_STRING(packed.get());
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const int64_t number = PyLong_AsLongLong(PyTuple_GET_ITEM(numbers.get(), i));
+    checked(number != -1 || !PyErr_Occurred());
+    std::memcpy(out + i * sizeof number, &number, sizeof number);
+  }
+  return packed.release();
+}
+
 PyMethodDef methods[] = {
     {"split_blocks", entry_point<split_blocks>, METH_VARARGS, nullptr},
     {"pick_texts", entry_point<pick_texts>, METH_VARARGS, nullptr},
     {"join_records", entry_point<join_records>, METH_VARARGS, nullptr},
     {"csv_fields", entry_point<csv_fields>, METH_VARARGS, nullptr},
     {"csv_rows", entry_point<csv_rows>, METH_VARARGS, nullptr},
+    {"int64_bytes", entry_point<int64_bytes>, METH_VARARGS, nullptr},
     {},
 };
 

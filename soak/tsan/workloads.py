@@ -27,6 +27,7 @@ from spdl_nodes import tables as T
 from spdl_nodes import vision as V
 from spdl_nodes.io import _native_image
 from spdl_nodes.io._image_pipeline import ImagePipeline
+from spdl_nodes.text import Tokenizer
 
 Work = Callable[[], Any]
 #: The parsers keep the GIL for less.
@@ -178,6 +179,7 @@ def text(folder: Path) -> Work:
         _first(sn.read_lines(path).shuffle()),
         _first(sn.read_csv(path, types={"a": int}, indexed=False)),
         _first(sn.read_csv(path, batch_size=100)),
+        Tokenizer("whitespace", vocab=["a", "b"])("a b a"),
     ]
 
 

@@ -42,3 +42,6 @@ def csv_rows(
     column is its place, its name, what converts its text, and "i" or "f" if plain digits need not
     go through that. An empty field that would be converted is None.
     """
+
+def int64_bytes(numbers: Sequence[int], /) -> bytearray:
+    """Return `numbers` as the memory of an int64 array."""

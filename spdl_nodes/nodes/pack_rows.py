@@ -47,7 +47,7 @@ class Layout:
                     "before it, or name the field with key="
                 )
             columns = {"tokens": _column(key, item[key], "iu")}
-            if not np.asarray(item.get("attention_mask", True)).all():
+            if "attention_mask" in item and not np.asarray(item["attention_mask"]).all():
                 raise ValueError(
                     "this document's attention_mask shows that it is padded, and the padding would "
                     "be packed as tokens; tokenise without padding"

@@ -14,9 +14,10 @@ def token_field(item: Mapping[Any, Any], key: Any) -> Any:
     """Return `key`, or if that is None the usual name of tokens that `item` has, if any."""
     if key is not None:
         return key
-    return next(
-        (name for name in ("tokens", "input_ids") if hasattr(item.get(name), "__len__")), None
-    )
+    for name in ("tokens", "input_ids"):
+        if hasattr(item.get(name), "__len__"):
+            return name
+    return None
 
 
 def checked_fills(fields: Any) -> dict[Any, Any]:

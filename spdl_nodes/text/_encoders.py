@@ -1,7 +1,6 @@
 """The kinds of tokenizer, behind one interface."""
 
 import copy
-import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from spdl_nodes.engine.errors import describe
 from spdl_nodes.io._extras import require
+from spdl_nodes.io._native_text import int64_bytes
 from spdl_nodes.text._pool import guard_forks
 
 
@@ -37,8 +37,8 @@ def as_text(value: Any) -> str:
 
 
 def _as_array(ids: Sequence[int]) -> NDArray[np.int64]:
-    # Twice as fast as `np.array`, and this is most of what runs under the GIL.
-    return np.frombuffer(bytearray(struct.pack(f"{len(ids)}q", *ids)), np.int64)
+    # This runs under the GIL for every token, and `np.array` takes several times as long.
+    return np.frombuffer(int64_bytes(ids), np.int64)
 
 
 def _utf8(text: str) -> bytes:

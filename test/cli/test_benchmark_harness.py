@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from benchmarks import report
+from benchmarks import report, turns
+from benchmarks.job import Job
 
 ROOT = Path(__file__).parents[2]
 TOY_JOB = """
@@ -141,3 +144,26 @@ def test_only_peers_outside_the_finalists_are_left_behind():
     assert report.slower_peers(runs, 2, finalists=1) == ["middling", "slow"]
     assert report.slower_peers(runs, 2, finalists=None) == []
     assert report.slower_peers(runs, 1, finalists=1) == []
+
+
+def test_turns_give_each_loader_its_own_settings_and_divide_the_right_way(monkeypatch, tmp_path):
+    clock, job = [0.0], Job("steps", items=2, expected="", describe=str)
+
+    def costing(seconds, data, workers):
+        os.environ["BATCH_SECONDS"] = str(seconds)
+
+        def epoch():
+            for batch in range(2):
+                clock[0] += float(os.environ["BATCH_SECONDS"])
+                yield batch
+
+        return epoch
+
+    job.loader("spdl_nodes")(partial(costing, 1 / 256))
+    job.loader("peer")(partial(costing, 3 / 256))
+    monkeypatch.setitem(sys.modules, "toy.steps", SimpleNamespace(job=job, __spec__=None))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(turns, "perf_counter", lambda: clock[0])
+    for workers in (0, 2):
+        assert turns.compare("toy.steps", turns.Contest(("peer",), workers, 3)) == {"peer": 3}
+    assert "BATCH_SECONDS" not in os.environ

@@ -120,6 +120,17 @@ def test_bytes_and_whitespace():
         Tokenizer("whitespace", vocab=["a", "a"])
 
 
+def test_ids_span_int64_in_arrays_of_their_own():
+    vocab = {"least": -(2**63), "minus": -1, "zero": 0, "wide": 2**32 + 5, "most": 2**63 - 1}
+    words = Tokenizer("whitespace", vocab={**vocab, "beyond": 2**63})
+    for text, wanted in ((" ".join(vocab), list(vocab.values())), ("", [])):
+        found = words(text)
+        assert found.tolist() == wanted and found.dtype == np.int64
+        assert found.flags.writeable and found.flags.aligned
+    with pytest.raises(OverflowError):
+        words("zero beyond")
+
+
 def test_fields_of_items():
     item = {"q": "a", "text": "b"}
     node = indexed([item]).tokenize("bytes").tokenize("bytes", key="q", into="q")
