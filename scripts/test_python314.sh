@@ -10,7 +10,8 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) || {
 }
 
 # Only what these tests need: some of the `test` extra has no wheels for 3.14t.
-packages=(pytest pytest-timeout pytest-xdist pillow torchvision psutil scipy soundfile protobuf pandas)
+packages=(pytest pytest-timeout pytest-xdist pillow torchvision psutil scipy soundfile protobuf)
+packages+=(pandas tifffile)
 
 for version in 3.14 3.14t; do
     prefix=$PWD/.venv-$version
@@ -27,6 +28,8 @@ for version in 3.14 3.14t; do
 from spdl_nodes.io import _native_formats, _native_image, _native_ranges
 sys.exit(sys._is_gil_enabled())'
         export PYTHON_GIL=0
+    else
+        "$python" -m pip install -q polars
     fi
     "$python" -m pytest test/nodes test/image test/formats "$@"
 done
