@@ -5,6 +5,7 @@ import sys
 import textwrap
 import threading
 import time
+import tracemalloc
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,17 @@ import spdl_nodes as sn
 
 needs_interpreters = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
 BACKENDS = ["thread", "process", pytest.param("interpreter", marks=needs_interpreters)]
+
+
+def bytes_a_thread():
+    """Python's own cost: a few KiB, but MiB if it is free-threaded and has much code loaded."""
+    thread = threading.Thread(target=lambda: None)
+    tracemalloc.start()
+    thread.start()
+    thread.join()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def indexed(items):

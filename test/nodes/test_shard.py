@@ -5,7 +5,7 @@ import tracemalloc
 
 import plain
 import pytest
-from graphs import both_sources, check, indexed, pull, run_script, stream
+from graphs import both_sources, bytes_a_thread, check, indexed, pull, run_script, stream
 from torch.utils.data import DataLoader, DistributedSampler
 
 import spdl_nodes as sn
@@ -233,7 +233,7 @@ def test_4096_ranks_cost_a_rank_what_2_do():
         next(node)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return len(dataset.reads), len(json.dumps(node.state_dict())), peak
+        return len(dataset.reads), len(json.dumps(node.state_dict())), peak - bytes_a_thread()
 
     _, few, many = cost(2), cost(2), cost(4096)
     assert many[:2] == few[:2] and few[0] == 8

@@ -10,7 +10,7 @@ import tracemalloc
 import plain
 import pytest
 import torch
-from graphs import BACKENDS, both_sources, indexed, our_threads, pull, stream
+from graphs import BACKENDS, both_sources, bytes_a_thread, indexed, our_threads, pull, stream
 
 import spdl_nodes as sn
 
@@ -168,7 +168,7 @@ def test_a_billion_items_shuffle_and_resume_in_flat_memory():
     tracemalloc.stop()
     assert later == pull(sn.source(range(10**9)).shuffle().skip(9 * 10**8), 64)
     assert len({*first, *later}) == 128
-    assert peak < 4 << 20
+    assert peak - bytes_a_thread() < 4 << 20
 
 
 def test_speed_settings_and_batch_size_may_change():
