@@ -28,6 +28,8 @@ for version in 3.14 3.14t; do
 from spdl_nodes.io import _native_formats, _native_image, _native_ranges
 sys.exit(sys._is_gil_enabled())'
         export PYTHON_GIL=0
+        # Polars has no wheels for it.
+        set -- --deselect test/nodes/test_habits.py::test_a_polars_frame_gives_its_rows "$@"
     else
         "$python" -m pip install -q polars
     fi

@@ -44,7 +44,7 @@ def test_a_dict_is_said_to_give_its_keys():
 
 
 def test_a_polars_frame_gives_its_rows():
-    pl = pytest.importorskip("polars")  # It has no wheels for free-threaded Python.
+    import polars as pl
 
     frame = pl.DataFrame({"a": [1, None], "b": [[1.5], []]})
     assert list(sn.source(frame)) == frame.to_dicts()
