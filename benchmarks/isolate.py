@@ -6,18 +6,16 @@ The harness itself must never load torch: pages shared with it would lower the l
 import json
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from benchmarks.job import load_job
 from benchmarks.measure import measure
+from spdl_nodes.tuning import commands
 
 TIMEOUT_SECONDS = 600
 
@@ -28,32 +26,20 @@ class RunFailed(Exception):
 
 def run_isolated(task: str, **arguments: Any) -> Any:
     """Return the result of `TASKS[task](**arguments)`, called in a new process."""
-    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as log:
-        result = Path(scratch, "result.json")
-        process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.isolate", task, json.dumps(arguments), result],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            env={**os.environ, "TMPDIR": scratch},
-            start_new_session=True,
+    with tempfile.TemporaryDirectory() as scratch:
+        result, log = Path(scratch, "result.json"), Path(scratch, "output.log")
+        # It waits until all descendants are gone, which would else take CPU from the next run.
+        ending = commands.run(
+            [sys.executable, "-m", "benchmarks.isolate", task, json.dumps(arguments), str(result)],
+            log,
+            TIMEOUT_SECONDS + arguments.get("seconds", 0) * 2,
+            {**os.environ, "TMPDIR": scratch},
         )
-        try:
-            status = process.wait(TIMEOUT_SECONDS + arguments.get("seconds", 0) * 2)
-        except subprocess.TimeoutExpired as error:
-            raise RunFailed(f"no result after {error.timeout:.0f} s") from None
-        finally:
-            # Workers left behind would take CPU from the next run.
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
         outcome = json.loads(result.read_text()) if result.exists() else {}
         if "value" in outcome:
             return outcome["value"]
-        log.seek(0)
-        sys.stderr.write(log.read().decode(errors="replace")[-4000:])
-        ending = f"signal {signal.Signals(-status).name}" if status < 0 else f"status {status}"
-        raise RunFailed(outcome.get("error", f"the process ended with {ending}"))
+        print(commands.tail(log), file=sys.stderr)
+        raise RunFailed(outcome.get("error", f"the process {ending or 'ended without a result'}"))
 
 
 def fill_once(folder: Path, fill: Callable[[Path], None]) -> None:

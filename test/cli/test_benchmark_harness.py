@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from benchmarks import report, turns
+from benchmarks.isolate import run_isolated
 from benchmarks.job import Job
 
 ROOT = Path(__file__).parents[2]
@@ -42,7 +43,9 @@ job.loader("killed")(lambda data, workers: os.kill(os.getpid(), signal.SIGKILL))
 @job.loader("heavy")
 def heavy(data, workers):
     hold = "held = b'x' * 200 * 2**20; print(flush=True); import time; time.sleep(100)"
-    child = subprocess.Popen([sys.executable, "-c", hold], stdout=subprocess.PIPE)
+    # Our own workers have sessions of their own.
+    options = {"stdout": subprocess.PIPE, "start_new_session": workers == 2}
+    child = subprocess.Popen([sys.executable, "-c", hold], **options)
     child.stdout.readline()
     (data / "child").write_text(str(child.pid))
     return pairs(data, workers)
@@ -55,9 +58,13 @@ from benchmarks.jobs.images import job
 """
 
 
-def run_harness(folder, *arguments):
+def write_toy_job(folder):
     (folder / "toy").mkdir(exist_ok=True)
     (folder / "toy" / "pairs.py").write_text(TOY_JOB)
+
+
+def run_harness(folder, *arguments):
+    write_toy_job(folder)
     return subprocess.run(
         [sys.executable, "-m", "benchmarks", *arguments],
         cwd=ROOT,
@@ -114,7 +121,22 @@ def test_child_processes_are_weighed_and_do_not_outlive_the_run(toy):
     memory = {row["loader"]: row["memory_mib"] for row in result["rows"]}
     assert 190 < memory["heavy"] - memory["peer"] < 250
     pid = int(next(folder.rglob("child")).read_text())
-    assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.parametrize("workers", [1, 2], ids=["in its group", "in a session of their own"])
+def test_a_run_returns_only_once_its_children_are_gone(workers, tmp_path, monkeypatch):
+    write_toy_job(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
+    task = {"job": "toy.pairs", "loader": "heavy"}
+    data = run_isolated("prepare", **task, cache=str(tmp_path))
+    run_isolated("measure", **task, data=data, workers=workers, seconds=0)
+    assert not psutil.pid_exists(int(Path(data, "child").read_text()))
+
+
+def test_the_harness_shares_no_library_with_the_loaders_that_it_weighs():
+    code = "import sys, benchmarks.__main__; print({'numpy', 'torch'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True) == "set()\n"
 
 
 def test_an_unknown_loader_is_an_error_that_lists_the_known_ones(tmp_path):
