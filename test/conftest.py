@@ -11,6 +11,17 @@ def pytest_xdist_auto_num_workers():
     return cores + 1
 
 
+@pytest.fixture
+def torch_threads():
+    """Also resets the count that new threads get, which torchdata's workers leave at 1."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield 3
+    torch.set_num_threads(before)
+
+
 def pytest_collection_finish():
     # The test modules import millions of objects, which each collection would walk again.
     gc.freeze()
