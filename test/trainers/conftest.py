@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 from launching import run_once
+from torch.utils.data import BatchSampler, DataLoader
 from trainer_jobs import Outcome
+
+import spdl_nodes as sn
 
 os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 
@@ -20,3 +23,16 @@ def quick_garbage_collection():
     gc.freeze()
     yield
     gc.unfreeze()
+
+
+@pytest.fixture(autouse=True)
+def unpatched_loaders():
+    """After an error in a dataloader hook, Lightning leaves its patches on these classes."""
+    before = {kind: dict(vars(kind)) for kind in (DataLoader, sn.DataLoader, BatchSampler)}
+    yield
+    for kind, members in before.items():
+        for name, member in dict(vars(kind)).items():
+            if name not in members:
+                delattr(kind, name)
+            elif member is not members[name]:
+                setattr(kind, name, members[name])
