@@ -32,6 +32,9 @@ class Warping(ImageOperation):
         interpolation = check_interpolation(self.interpolation, INTERPOLATIONS[:3])
         self._store(interpolation=interpolation, fill=check_fill(self.fill))
 
+    def _moves_pixels(self) -> bool:
+        return True
+
     def _sampling(self, fusion: Fusion) -> tuple[Any, ...]:
         fusion.require_bytes(self)
         return INTERPOLATIONS.index(self.interpolation), native_fill(self.fill, fusion.channels)

@@ -36,6 +36,9 @@ class RandomApply(ImageOperation):
                 )
         self._store(transforms=tuple(self.transforms), p=check_probability(self.p))
 
+    def _moves_pixels(self) -> bool:
+        return any(transform._moves_pixels() for transform in self.transforms)
+
     def _extend(self, fusion: Fusion) -> Fusion:
         applied = replace(fusion, is_empty=False).extended(self.transforms)
         if (

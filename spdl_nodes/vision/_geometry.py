@@ -35,8 +35,13 @@ def _native_filter(interpolation: Interpolation, antialias: bool | None) -> tupl
     return INTERPOLATIONS.index(interpolation), bool(antialias)
 
 
+class _Geometric(ImageOperation):
+    def _moves_pixels(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
-class Resize(ImageOperation):
+class Resize(_Geometric):
     """Resize to `(height, width)`, or bring the shorter side to `size` and keep the aspect ratio.
 
         node.fields(image=[V.Resize(256), V.CenterCrop(224)])
@@ -94,7 +99,7 @@ def _fit(size: tuple[int, int], short_side: int, max_long_side: int) -> tuple[in
 
 
 @dataclass(frozen=True)
-class CenterCrop(ImageOperation):
+class CenterCrop(_Geometric):
     """Keep the centre. An image that is too small is padded with zeros.
 
         node.fields(image=[V.Resize(256), V.CenterCrop(224)])
@@ -116,7 +121,7 @@ class CenterCrop(ImageOperation):
 
 
 @dataclass(frozen=True)
-class RandomCrop(ImageOperation):
+class RandomCrop(_Geometric):
     """Pad if asked to, then crop at a uniformly random place.
 
         node.fields(image=[V.RandomCrop(32, padding=4), V.RandomHorizontalFlip()])
@@ -155,7 +160,7 @@ class RandomCrop(ImageOperation):
 
 
 @dataclass(frozen=True)
-class Pad(ImageOperation):
+class Pad(_Geometric):
     """Add a border.
 
         node.fields(image=[V.Pad(4, padding_mode="reflect"), V.RandomCrop(32)])
@@ -184,7 +189,7 @@ class Pad(ImageOperation):
 
 
 @dataclass(frozen=True)
-class CenterSquare(ImageOperation):
+class CenterSquare(_Geometric):
     """FFCV's centre crop: the square whose side is `ratio` times the shorter one."""
 
     ratio: float
@@ -201,7 +206,7 @@ class CenterSquare(ImageOperation):
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(ImageOperation):
+class RandomResizedCrop(_Geometric):
     """Crop a box of random area and aspect ratio, and resize it.
 
         node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])
@@ -240,7 +245,7 @@ class RandomResizedCrop(ImageOperation):
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(ImageOperation):
+class RandomHorizontalFlip(_Geometric):
     """Mirror left to right with probability `p`.
 
     For example: `node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])`.
@@ -258,7 +263,7 @@ class RandomHorizontalFlip(ImageOperation):
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip(ImageOperation):
+class RandomVerticalFlip(_Geometric):
     """Mirror top to bottom with probability `p`.
 
     For example: `node.fields(image=[V.RandomCrop(256), V.RandomVerticalFlip()])`.

@@ -1,7 +1,7 @@
 """Finds the steps that would move an image away from the mask or boxes that follow it."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from types import FunctionType, ModuleType
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from spdl_nodes.nodes.fields.operation import FieldOperation
-from spdl_nodes.nodes.fields.protocol import Following, SampleFunction
+from spdl_nodes.nodes.fields.protocol import Following, SampleFunction, SampleOperation
 
 #: Parts of the names of torchvision's and Pillow's transforms, in lower case.
 _MOVING = (
@@ -18,6 +18,8 @@ _MOVING = (
     *("augment", "augmix", "resizedcrop"),
 )
 _RESIZING = ("crop", "resize", "pad", "zoomout", "scalejitter", "shortestsize")
+#: The classes of torchvision's `tv_tensors` that mark places in an image, and what follows for us.
+_FOLLOWERS = {"Mask": "V.Mask", "BoundingBoxes": "V.Boxes"}
 
 
 def check_followable(name: str, leader: str, steps: list[Any]) -> None:
@@ -37,6 +39,31 @@ def check_followable(name: str, leader: str, steps: list[Any]) -> None:
                 f"{native}, or move both fields yourself, in a .map() before .batch() or in an "
                 "sn.FieldOperation with other_fields"
             )
+
+
+def moves_pixels(step: Any) -> bool:
+    if isinstance(step, SampleOperation):
+        return step._moves_pixels()
+    function = step.fn if isinstance(step, SampleFunction) else step
+    return any(_geometric(function, _MOVING + _RESIZING, set()))
+
+
+def left_behind(sample: Mapping[Any, Any], named: Collection[str], leader: str) -> Iterator[str]:
+    """Describe the fields that torchvision's transforms would move with `leader`, and we do not."""
+    if (types := sys.modules.get("torchvision.tv_tensors")) is None:
+        return
+    for name, value in sample.items():
+        # torchvision's detection datasets keep theirs in a dict.
+        is_nested = isinstance(value, Mapping)
+        values = value.values() if is_nested else [value]
+        fix = "Make that a field of its own, with " if is_nested else f"Pass {name}="
+        for kind, follower in _FOLLOWERS.items():
+            if name not in named and any(isinstance(each, getattr(types, kind)) for each in values):
+                yield (
+                    f"field {name!r} holds torchvision's {kind}, which stays where it is while the "
+                    f"pixels of {leader!r} move. {fix}[{follower}(like={leader!r})]; or pass "
+                    f"{name}=[] to keep it so."
+                )
 
 
 def _geometric(step: Any, parts: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, str]]:

@@ -62,6 +62,8 @@ class FieldPlan:
             if not geometry.is_left_to_user(name, flat[name], flat[first.like]):
                 for route in leaders[first.like].walk():
                     route.follower = name
+        #: The fields whose masks and boxes would have to follow them.
+        self.moving = [name for name in leaders if any(map(geometry.moves_pixels, flat[name]))]
         every = [step for steps in flat.values() for step in steps]
         custom = [step for step in every if isinstance(step, FieldOperation)]
         drawing = SampleOperation | SampleFunction | FieldOperation

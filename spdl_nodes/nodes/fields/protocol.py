@@ -63,6 +63,9 @@ class SampleOperation(ABC):
     #: It may follow a step that gives floats, which an image operation may not.
     _takes_floats: ClassVar[bool] = False
 
+    def _moves_pixels(self) -> bool:
+        return False
+
     @classmethod
     @abstractmethod
     def _fuse(cls, operations: Sequence["SampleOperation"]) -> Decoder:

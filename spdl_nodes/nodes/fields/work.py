@@ -18,11 +18,12 @@ from spdl_nodes.engine.work import Failed, Outcome, Spent
 from spdl_nodes.io import File
 from spdl_nodes.nodes.fields.batch import Finishing, Memory, Path, run_steps
 from spdl_nodes.nodes.fields.defaults import collate_default, decode_default, stack_sized
-from spdl_nodes.nodes.fields.geometry import check_sizes_kept, image_sizes
+from spdl_nodes.nodes.fields.geometry import check_sizes_kept, image_sizes, left_behind
 from spdl_nodes.nodes.fields.plan import FieldPlan
 from spdl_nodes.nodes.fields.protocol import RunReader
 from spdl_nodes.nodes.fields.stacking import leave_unstacked, stack
 from spdl_nodes.nodes.fields.stages import FieldRoute, InBatch, SampleRun
+from spdl_nodes.nodes.mistakes import warn
 
 #: One sample's values by field.
 Decoded: TypeAlias = dict[Any, Any]
@@ -208,6 +209,7 @@ class Collator:
 
     def __init__(self, plan: FieldPlan) -> None:
         self._plan, self._memory = plan, Memory()
+        self._is_first = True
 
     def __call__(self, batch: Gathered, arrays: Arrays, seeds: Any) -> dict[str, Any]:
         """Make the batch in `arrays`. `seeds()` gives its samples' seeds."""
@@ -221,6 +223,10 @@ class Collator:
                 "like .fields(extra=[], on_error='skip'), to skip the samples that lack them"
             )
         plan.check_stack_names(names)
+        if self._is_first and plan.moving:
+            self._is_first = False
+            for message in left_behind(samples[0], plan.routes, plan.moving[0]):
+                warn(message)
         with torch.no_grad():  # As it would be on any other thread.
             fields = {}
             for name in names:
