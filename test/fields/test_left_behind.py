@@ -66,3 +66,17 @@ def test_boxes_are_found_in_a_detection_target_too(backend):
 )
 def test_what_is_meant_gives_no_warning(mask, fields):
     assert warned({"mask": mask}, **fields) == []
+
+
+def test_a_function_may_use_an_object_that_has_every_attribute():
+    class Proxy:
+        def __getattr__(self, name):
+            return Proxy()
+
+        def __call__(self, value):
+            return value
+
+    service = Proxy()
+    step = V.PerSample(lambda image: service.check(image))
+    assert warned({"mask": MASK}, image=[V.Decode(), step]) == []
+    assert warned({"mask": MASK}, image=[V.Decode(), step], mask=[V.Mask()]) == []

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from inspect import getattr_static
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -58,7 +59,8 @@ def left_behind(sample: Mapping[Any, Any], named: Collection[str], leader: str) 
         values = value.values() if is_nested else [value]
         fix = "Make that a field of its own, with " if is_nested else f"Pass {name}="
         for kind, follower in _FOLLOWERS.items():
-            if name not in named and any(isinstance(each, getattr(types, kind)) for each in values):
+            marks = getattr(types, kind, ())  # A worker may be importing the module just now.
+            if name not in named and any(isinstance(each, marks) for each in values):
                 yield (
                     f"field {name!r} holds torchvision's {kind}, which stays where it is while the "
                     f"pixels of {leader!r} move. {fix}[{follower}(like={leader!r})]; or pass "
@@ -71,9 +73,8 @@ def _geometric(step: Any, parts: tuple[str, ...], seen: set[int]) -> Iterator[tu
     if id(step) in seen or not callable(step):
         return
     seen.add(id(step))
-    kinds = (
-        [step] if isinstance(step, FunctionType) else getattr(step, "__mro__", type(step).__mro__)
-    )
+    own_class = step if isinstance(step, type) else type(step)
+    kinds = [step] if isinstance(step, FunctionType) else own_class.__mro__
     for kind in kinds:
         if (library := (kind.__module__ or "").partition(".")[0]) in ("torchvision", "PIL"):
             name = kind.__name__.lower().replace("_", "")
@@ -88,7 +89,8 @@ def _geometric(step: Any, parts: tuple[str, ...], seen: set[int]) -> Iterator[tu
     inner = getattr(step, "transforms", None)
     if not isinstance(inner, list | tuple):
         inner = list(step.children()) if isinstance(step, torch.nn.Module) else []
-    wrapped = step.func if isinstance(step, partial) else getattr(step, "lambd", None)
+    # Statically, since a proxy would answer with another proxy for ever.
+    wrapped = step.func if isinstance(step, partial) else getattr_static(step, "lambd", None)
     for each in (*inner, wrapped):
         yield from _geometric(each, parts, seen)
 
