@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,29 @@ from distributed import Client, KilledWorker, LocalCluster
 from graphs import eventually, indexed, notes, pull
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     options["scheduler_kwargs"] = {"allowed_failures": 1, "dashboard_address": "127.0.0.1:0"}
     cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
     with cluster, Client(cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        # On a busy machine, Dask's restart of a dead worker can fail, so none is restarted.
+        for nanny in cluster.workers.values():
+            nanny.close_gracefully()
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as client:
+        yield client
+
+
+@pytest.fixture
+def doomed():
+    """A cluster of its own, for a test that kills workers."""
+    with two_workers() as client:
         yield client
 
 
@@ -41,12 +59,11 @@ def test_order_draws_errors_and_state_are_as_inline(client):
 
 def test_a_stage_fills_the_cluster_by_default(client, monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "1000")  # This rank has one CPU of its own.
-    client.wait_for_workers(2)
     node = indexed(range(4)).map(plain.pid, backend=client.get_executor())
     assert os.getpid() not in list(node) and node.stats().stages[0].workers == 4
 
 
-def test_a_lost_worker_loses_no_item(client, tmp_path):
+def test_a_lost_worker_loses_no_item(doomed, tmp_path):
     table, fuse = np.arange(100_000), tmp_path / "fuse"  # Too large to go with every task.
     fuse.touch()
 
@@ -56,13 +73,13 @@ def test_a_lost_worker_loses_no_item(client, tmp_path):
             os.kill(os.getpid(), signal.SIGKILL)
         return table[x]
 
-    assert list(indexed(range(60)).map(look_up, **on(client))) == list(range(60))
+    assert list(indexed(range(60)).map(look_up, **on(doomed))) == list(range(60))
     assert not fuse.exists()
 
 
-def test_an_item_that_kills_every_worker_is_an_error(client):
+def test_an_item_that_kills_every_worker_is_an_error(doomed):
     with pytest.raises(KilledWorker) as caught:
-        list(indexed([7]).map(lambda _: os.kill(os.getpid(), signal.SIGKILL), **on(client)))
+        list(indexed([7]).map(lambda _: os.kill(os.getpid(), signal.SIGKILL), **on(doomed)))
     assert "on 7" in notes(caught)
 
 
@@ -81,6 +98,5 @@ def test_the_example(client, capsys, monkeypatch):
     import dask_map
 
     cloudpickle.register_pickle_by_value(sys.modules["dask_map"])  # As a script's functions go.
-    client.wait_for_workers(2)
     dask_map.run(client)
     assert "256 of 256" in capsys.readouterr().out
