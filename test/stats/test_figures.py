@@ -118,19 +118,20 @@ def test_a_wait_for_a_core_is_not_taken_for_the_gil_or_for_io(cpu, queued, expec
 
 @pytest.mark.skipif(not os.path.exists("/proc/thread-self/schedstat"), reason="Linux counts it")
 def test_native_threads_on_one_core_are_not_sent_to_processes():
-    # In a process of its own, where no other test's threads compete for the GIL. The items are
-    # long, so that on a loaded machine the naps for the GIL between them stay a small share.
+    # In a process of its own, where no other test's threads compete for the GIL. Long items, a
+    # long run and long naps keep waits for the GIL a small share, even if its holder stalls once.
     advice = run_script("""
-        import hashlib, os, spdl_nodes as sn
+        import hashlib, os, sys, spdl_nodes as sn
+        sys.setswitchinterval(5)
         core = min(os.sched_getaffinity(0))
         def native(_):
             os.sched_setaffinity(0, {core})  # For this thread alone.
             hashlib.pbkdf2_hmac("sha256", b"key", b"", 600_000)
-        with sn.source(range(8)).map(native, workers=4) as node:
+        with sn.source(range(32)).map(native, workers=4) as node:
             list(node)
         print(node.stats())
     """)
-    assert "wait for cores" in advice
+    assert "wait for cores" in advice, advice
 
 
 def test_threads_that_share_one_core_without_a_backlog_hear_of_processes():
