@@ -15,13 +15,13 @@ from spdl_nodes.vision._arguments import (
     check_numbers,
     native_fill,
 )
-from spdl_nodes.vision._fusion import Fusion, ImageOperation
+from spdl_nodes.vision._fusion import Fusion, GeometricOperation
 
 #: Far past any use, and small enough that no coordinate overflows.
 _LARGEST = 16 * MAX_SIDE
 
 
-class Warping(ImageOperation):
+class Warping(GeometricOperation):
     """An operation that samples the image through an affine map."""
 
     draws = True
@@ -31,9 +31,6 @@ class Warping(ImageOperation):
     def __post_init__(self) -> None:
         interpolation = check_interpolation(self.interpolation, INTERPOLATIONS[:3])
         self._store(interpolation=interpolation, fill=check_fill(self.fill))
-
-    def _moves_pixels(self) -> bool:
-        return True
 
     def _sampling(self, fusion: Fusion) -> tuple[Any, ...]:
         fusion.require_bytes(self)

@@ -96,6 +96,11 @@ class ImageOperation(SampleOperation):
         return ImageDecoder(Fusion(ImagePipeline()).extended(operations))
 
 
+class GeometricOperation(ImageOperation):
+    def _moves_pixels(self) -> bool:
+        return True
+
+
 class ImageDecoder(Decoder):
     def __init__(self, fusion: Fusion) -> None:
         self.pipeline = fusion.pipeline

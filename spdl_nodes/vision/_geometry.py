@@ -22,7 +22,7 @@ from spdl_nodes.vision._arguments import (
     check_size,
     native_fill,
 )
-from spdl_nodes.vision._fusion import Fusion, ImageOperation
+from spdl_nodes.vision._fusion import Fusion, GeometricOperation
 
 PaddingMode: TypeAlias = Literal["constant", "edge", "reflect", "symmetric"]
 
@@ -35,13 +35,8 @@ def _native_filter(interpolation: Interpolation, antialias: bool | None) -> tupl
     return INTERPOLATIONS.index(interpolation), bool(antialias)
 
 
-class _Geometric(ImageOperation):
-    def _moves_pixels(self) -> bool:
-        return True
-
-
 @dataclass(frozen=True)
-class Resize(_Geometric):
+class Resize(GeometricOperation):
     """Resize to `(height, width)`, or bring the shorter side to `size` and keep the aspect ratio.
 
         node.fields(image=[V.Resize(256), V.CenterCrop(224)])
@@ -99,7 +94,7 @@ def _fit(size: tuple[int, int], short_side: int, max_long_side: int) -> tuple[in
 
 
 @dataclass(frozen=True)
-class CenterCrop(_Geometric):
+class CenterCrop(GeometricOperation):
     """Keep the centre. An image that is too small is padded with zeros.
 
         node.fields(image=[V.Resize(256), V.CenterCrop(224)])
@@ -121,7 +116,7 @@ class CenterCrop(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomCrop(_Geometric):
+class RandomCrop(GeometricOperation):
     """Pad if asked to, then crop at a uniformly random place.
 
         node.fields(image=[V.RandomCrop(32, padding=4), V.RandomHorizontalFlip()])
@@ -160,7 +155,7 @@ class RandomCrop(_Geometric):
 
 
 @dataclass(frozen=True)
-class Pad(_Geometric):
+class Pad(GeometricOperation):
     """Add a border.
 
         node.fields(image=[V.Pad(4, padding_mode="reflect"), V.RandomCrop(32)])
@@ -189,7 +184,7 @@ class Pad(_Geometric):
 
 
 @dataclass(frozen=True)
-class CenterSquare(_Geometric):
+class CenterSquare(GeometricOperation):
     """FFCV's centre crop: the square whose side is `ratio` times the shorter one."""
 
     ratio: float
@@ -206,7 +201,7 @@ class CenterSquare(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomResizedCrop(_Geometric):
+class RandomResizedCrop(GeometricOperation):
     """Crop a box of random area and aspect ratio, and resize it.
 
         node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])
@@ -245,7 +240,7 @@ class RandomResizedCrop(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomHorizontalFlip(_Geometric):
+class RandomHorizontalFlip(GeometricOperation):
     """Mirror left to right with probability `p`.
 
     For example: `node.fields(image=[V.RandomResizedCrop(224), V.RandomHorizontalFlip()])`.
@@ -263,7 +258,7 @@ class RandomHorizontalFlip(_Geometric):
 
 
 @dataclass(frozen=True)
-class RandomVerticalFlip(_Geometric):
+class RandomVerticalFlip(GeometricOperation):
     """Mirror top to bottom with probability `p`.
 
     For example: `node.fields(image=[V.RandomCrop(256), V.RandomVerticalFlip()])`.

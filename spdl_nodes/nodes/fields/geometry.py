@@ -31,8 +31,7 @@ def check_followable(name: str, leader: str, steps: list[Any]) -> None:
                 f"field {name!r} cannot follow {type(step).__name__} in field {leader!r}; mix both "
                 "in an sn.FieldOperation of your own, with other_fields"
             )
-        function = step.fn if isinstance(step, SampleFunction) else step
-        for kind, library in _geometric(function, _MOVING + _RESIZING, set()):
+        for kind, library in _foreign_moves(step):
             has_twin = hasattr(sys.modules.get("spdl_nodes.vision"), kind)
             native = f"V.{kind}" if has_twin else "the crops, flips, warps and policies of V"
             raise ValueError(
@@ -45,8 +44,7 @@ def check_followable(name: str, leader: str, steps: list[Any]) -> None:
 def moves_pixels(step: Any) -> bool:
     if isinstance(step, SampleOperation):
         return step._moves_pixels()
-    function = step.fn if isinstance(step, SampleFunction) else step
-    return any(_geometric(function, _MOVING + _RESIZING, set()))
+    return any(_foreign_moves(step))
 
 
 def left_behind(sample: Mapping[Any, Any], named: Collection[str], leader: str) -> Iterator[str]:
@@ -66,6 +64,11 @@ def left_behind(sample: Mapping[Any, Any], named: Collection[str], leader: str) 
                     f"pixels of {leader!r} move. {fix}[{follower}(like={leader!r})]; or pass "
                     f"{name}=[] to keep it so."
                 )
+
+
+def _foreign_moves(step: Any) -> Iterator[tuple[str, str]]:
+    function = step.fn if isinstance(step, SampleFunction) else step
+    return _geometric(function, _MOVING + _RESIZING, set())
 
 
 def _geometric(step: Any, parts: tuple[str, ...], seen: set[int]) -> Iterator[tuple[str, str]]:
