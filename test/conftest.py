@@ -12,13 +12,12 @@ def pytest_xdist_auto_num_workers():
 
 
 @pytest.fixture
-def torch_threads():
-    """Also resets the count that new threads get, which torchdata's workers leave at 1."""
+def set_torch_threads():
+    """For one test. It also sets new threads' count, which torchdata's workers leave at 1."""
     import torch
 
     before = torch.get_num_threads()
-    torch.set_num_threads(3)
-    yield 3
+    yield torch.set_num_threads
     torch.set_num_threads(before)
 
 

@@ -20,12 +20,10 @@ pytestmark = pytest.mark.usefixtures("own_torch_state")
 
 
 @pytest.fixture
-def own_torch_state():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
+def own_torch_state(set_torch_threads):
+    set_torch_threads(1)
     with torch.random.fork_rng():
         yield
-    torch.set_num_threads(threads)
 
 
 def example(name):

@@ -168,12 +168,13 @@ def test_where_the_dataset_is_read(thread_safe, reader):
     assert set().union(*node) == {reader}
 
 
-def test_workers_use_one_torch_thread_and_leave_the_trainers_alone(torch_threads):
+def test_workers_use_one_torch_thread_and_leave_the_trainers_alone(set_torch_threads):
+    set_torch_threads(3)
     later = []
     assert set(indexed(range(9)).map(lambda _: torch.get_num_threads(), workers=2)) == {1}
     thread = threading.Thread(target=lambda: later.append(torch.get_num_threads()))
     thread.start(), thread.join()
-    assert [torch.get_num_threads(), *later] == [torch_threads, torch_threads]
+    assert [torch.get_num_threads(), *later] == [3, 3]
 
 
 @pytest.mark.parametrize("backend", ["thread", "process"])

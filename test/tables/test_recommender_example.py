@@ -2,7 +2,6 @@
 
 import math
 import runpy
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,9 +9,8 @@ import torch
 from benchmarks.jobs import parquet
 
 
-def test_the_recommender_learns(tmp_path, request):
-    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
-    torch.set_num_threads(1)  # On a busy machine, torch's threads spin for each other.
+def test_the_recommender_learns(tmp_path, set_torch_threads):
+    set_torch_threads(1)  # On a busy machine, torch's threads spin for each other.
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "recommender.py"))
     example["write_clicks"](tmp_path, days=3, rows=2000)
     loss = example["main"]([str(tmp_path), "--batch-size", "128", "--buckets", "400"])
