@@ -11,6 +11,20 @@ def pytest_xdist_auto_num_workers():
     return cores + 1
 
 
+@pytest.fixture(autouse=True)
+def unchanged_scheduling():
+    """Threads and processes inherit it, so a change would fail other tests, and only sometimes."""
+
+    def scheduling():
+        if not hasattr(os, "sched_getscheduler"):
+            return None
+        return os.sched_getscheduler(0), os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0)
+
+    before = scheduling()
+    yield
+    assert scheduling() == before, "the test changed its thread's policy, priority or cores"
+
+
 @pytest.fixture
 def set_torch_threads():
     """For one test. It also sets new threads' count, which torchdata's workers leave at 1."""

@@ -16,6 +16,7 @@ from spdl_nodes.media._demux import Demuxed, Packets
 from spdl_nodes.media._input import as_options
 from spdl_nodes.media._output import UNREADABLE, Output, cannot_carry, is_in_doubt, muxer_of
 from spdl_nodes.media._pyav_encoder import PyavEncoder, origins_of
+from spdl_nodes.media._scheduling import scheduling_restored
 from spdl_nodes.media._source import reason_of, require_ffmpeg
 from spdl_nodes.media._times import exact, rate
 from spdl_nodes.media._video import checked_sides
@@ -201,10 +202,11 @@ class Writer:
                 self._encoder.add_packets(each.chunks, origins_of(copies))
             else:
                 each._open(self._encoder)
-        if self._needs_pyav:
-            self._encoder.open()
-        else:
-            self._encoder.open_file_like(self._output, format=self._muxer)
+        with scheduling_restored():
+            if self._needs_pyav:
+                self._encoder.open()
+            else:
+                self._encoder.open_file_like(self._output, format=self._muxer)
 
     def _chosen_codecs(self) -> dict[int, str]:
         """Return, by stream, those that are not the format's usual one."""

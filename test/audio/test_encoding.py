@@ -3,6 +3,8 @@ import gc
 import io
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from fractions import Fraction
 
 import numpy as np
@@ -84,6 +86,40 @@ def test_pieces_make_the_same_file_as_one_call_and_it_appears_at_the_end(tmp_pat
         assert not list(tmp_path.glob("*.avi"))
     assert (tmp_path / "a.avi").read_bytes() == whole.getvalue()
     assert os.listdir(tmp_path) == ["a.avi"]
+
+
+def scheduling():
+    return os.sched_getscheduler(0), os.sched_getparam(0), os.getpriority(os.PRIO_PROCESS, 0)
+
+
+def on_a_new_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
+
+
+@pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="Linux's scheduling policies")
+@pytest.mark.parametrize("options", [None, {"movflags": "faststart"}], ids=["torchcodec", "av"])
+@pytest.mark.parametrize("refused", [False, True])
+def test_av1_does_not_leave_its_caller_a_real_time_thread(tmp_path, options, refused):
+    try:
+        on_a_new_thread(os.sched_setscheduler, 0, os.SCHED_FIFO, os.sched_param(99))
+    except PermissionError:
+        pytest.skip("SVT-AV1 cannot take real-time priority here")
+
+    def encode():
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        os.nice(3)
+        before, frames = scheduling(), FRAMES.repeat(1, 1, 4, 2)
+        settings = {"preset": 12, "options": {"svtav1-params": f"tile-rows={99 * refused}"}}
+        with (
+            pytest.raises(ValueError, match="cannot encode") if refused else nullcontext(),
+            media.Writer(tmp_path / "a.mp4", options=options) as writer,
+        ):
+            writer.add_video((64, 64), 25, codec="libsvtav1", **settings).write(frames)
+            assert scheduling() == before
+        assert scheduling() == before
+
+    on_a_new_thread(encode)
 
 
 def test_a_failed_write_leaves_nothing_and_keeps_the_old_file(tmp_path):

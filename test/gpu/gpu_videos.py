@@ -7,6 +7,8 @@ from functools import cache
 import av
 import numpy as np
 
+from spdl_nodes.media._scheduling import scheduling_restored
+
 FRAMES, GROUP = 24, 8
 _X264 = f"keyint={GROUP}:min-keyint={GROUP}:scenecut=0:bframes=3:b-adapt=0"
 _X265 = f"{_X264}:rc-lookahead=4:log-level=none:pools=none:frame-threads=1"
@@ -32,7 +34,8 @@ KINDS = {
 def video(kind="h264", height=144, width=160, rotation=0, first_pts=0, uneven=False, **colors):
     container_format, encoder, pixel_format, options = KINDS[kind]
     y, x = np.mgrid[:height, :width]
-    with av.open(file := io.BytesIO(), "w", format=container_format) as container:
+    file = io.BytesIO()
+    with scheduling_restored(), av.open(file, "w", format=container_format) as container:
         stream = container.add_stream(encoder, 25, options | colors)
         stream.height, stream.width, stream.pix_fmt = height, width, pixel_format
         stream.thread_count = 1
