@@ -204,11 +204,12 @@ class PyavEncoder:
 
     def close(self) -> None:
         with self.failing(), self._muxer:
-            for each in self._streams:
-                each.flush()
+            while self._streams:  # Each refers back to this, and would keep its codec open.
+                self._streams.pop(0).flush()
             self._copy_until(None)
 
     def abandon(self) -> None:
+        self._streams.clear()
         self._muxer.abandon()
 
     def mux(self, packets: Iterable[Any]) -> None:

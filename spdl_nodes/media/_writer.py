@@ -162,7 +162,7 @@ class Writer:
             if not self._needs_pyav:
                 self._read_back()
             self._output.commit()
-        self._encoder, self._state = None, "closed"
+        self._end("closed")
 
     def __enter__(self) -> Self:
         return self
@@ -248,7 +248,14 @@ class Writer:
             raise ValueError(f"cannot encode {name} as {self._muxer}: {reason}{hints}") from error
 
     def _abandon(self) -> None:
-        encoder, self._encoder, self._state = self._encoder, None, "failed"
+        encoder = self._encoder
+        self._end("failed")
         with suppress(Exception):  # Its destructor would write to a file that is gone.
             encoder.abandon() if self._needs_pyav else encoder.close()
         self._output.discard()
+
+    def _end(self, state: Literal["closed", "failed"]) -> None:
+        """Let go of the encoders, whose threads and frames would wait for the cycle collector."""
+        self._encoder, self._state = None, state
+        for track in self._tracks():
+            track._stream = None

@@ -12,6 +12,7 @@ import pytest
 import soundfile
 import torch
 from audio_samples import RATE, ffmpeg, sound
+from graphs import run_script
 from PIL import Image
 
 from spdl_nodes import media
@@ -120,6 +121,32 @@ def test_av1_does_not_leave_its_caller_a_real_time_thread(tmp_path, options, ref
         assert scheduling() == before
 
     on_a_new_thread(encode)
+
+
+@pytest.mark.parametrize("options", [None, {"movflags": "faststart"}], ids=["torchcodec", "av"])
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_encoders_threads_end_with_its_file_and_not_at_a_collection(tmp_path, options, fails):
+    # In a process of its own, where nothing else starts threads.
+    counts = run_script(f"""
+        import contextlib, gc, time, psutil, torch
+        from spdl_nodes import media
+        gc.disable()
+        torch.set_num_threads(1)
+        threads, frames = psutil.Process().num_threads, torch.zeros(4, 3, 64, 64).byte()
+        writer = media.Writer({str(tmp_path / "a.mp4")!r}, options={options})
+        video, before = writer.add_video((64, 64), 25, codec="libsvtav1", preset=12), threads()
+        with contextlib.suppress(ValueError), writer:
+            video.write(frames)
+            print(threads() - before)
+            video.write(frames[..., :32] if {fails} else frames)
+        deadline = time.monotonic() + 10
+        while threads() > before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print(threads() - before)
+    """)
+    started, left = map(int, counts.split())
+    assert started > 5 and left == 0
+    assert (tmp_path / "a.mp4").exists() != fails
 
 
 def test_a_failed_write_leaves_nothing_and_keeps_the_old_file(tmp_path):
