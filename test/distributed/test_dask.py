@@ -5,6 +5,7 @@ import signal
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import plain
@@ -17,8 +18,11 @@ from graphs import eventually, indexed, notes, pull
 def two_workers():
     options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     options["scheduler_kwargs"] = {"allowed_failures": 1, "dashboard_address": "127.0.0.1:0"}
-    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **options)
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        mock.patch.dict(os.environ),  # Dask sets PYTHONHASHSEED and OMP_NUM_THREADS here too.
+        LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         client.wait_for_workers(2)
         # On a busy machine, Dask's restart of a dead worker can fail, so none is restarted.
         for nanny in cluster.workers.values():
