@@ -12,10 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from threading import get_native_id
-from time import perf_counter, thread_time
+from time import perf_counter
 from types import CoroutineType
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol
 
+from spdl_nodes.engine import cpu_clock
 from spdl_nodes.engine.errors import describe, escaped_stop
 from spdl_nodes.engine.hooks import TaskHooks
 from spdl_nodes.engine.readers import Read, Reader
@@ -82,12 +83,12 @@ def measured(
     task: Task, keys: Any, seconds: float, progress: Any = None, cpu_weight: int = 1
 ) -> Outcome:
     """Run `task`, and note when, and for how long on a CPU."""
-    cpu = cpu_weight and thread_time()
+    cpu = cpu_weight and cpu_clock.now()
     started = perf_counter()
     outcome = task.__call__(keys, seconds, progress)  # By name, as in `Pool._serve`.
     outcome.started = started
     if cpu_weight:
-        outcome.cpu = cpu_weight * (thread_time() - cpu)
+        outcome.cpu = cpu_weight * (cpu_clock.now() - cpu)
     return outcome
 
 
@@ -153,7 +154,7 @@ class Work:
         apply = self._apply if self.hooks is None else self._apply_hooked
         times: list[float] | None = [] if len(keys) <= _TIMED_SINGLY else None
         read_times: list[float] | None = None if self.read is None else []
-        seed, read_cpu = 0, 0.0 if read_times is None else thread_time()
+        seed, read_cpu = 0, 0.0 if read_times is None else cpu_clock.now()
         started = last = perf_counter()
         deadline = started + seconds
         rest, hurries = iter(keys), times is None and plain and not prepares and progress is None
@@ -170,7 +171,7 @@ class Work:
                     break
                 if read_times is not None:
                     if not read_times:  # This clock is slow, so the first read stands for all.
-                        read_cpu = thread_time() - read_cpu
+                        read_cpu = cpu_clock.now() - read_cpu
                     read_times.append(-last + (last := perf_counter()))
             try:
                 # The first call also shows whether the function is async in disguise.

@@ -6,11 +6,11 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import wraps
-from time import perf_counter, thread_time
+from time import perf_counter
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from spdl_nodes.engine import tracing
+from spdl_nodes.engine import cpu_clock, tracing
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.epoch import Epoch
 from spdl_nodes.engine.meter import Meter
@@ -54,7 +54,7 @@ def own_time(
     while True:
         # Clocks that stand still while another stage has the thread.
         started = perf_counter()
-        wall, cpu = started - ledger.seconds, thread_time() - ledger.cpu
+        wall, cpu = started - ledger.seconds, cpu_clock.now() - ledger.cpu
         try:
             chunk = next(chunks, None)
         except Exception as error:
@@ -62,7 +62,7 @@ def own_time(
             raise
         now = perf_counter()
         seconds = max(now - ledger.seconds - wall, 0.0)
-        cpu = max(thread_time() - ledger.cpu - cpu, 0.0)
+        cpu = max(cpu_clock.now() - ledger.cpu - cpu, 0.0)
         ledger.seconds += seconds
         ledger.cpu += cpu
         meter._held += seconds

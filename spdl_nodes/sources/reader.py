@@ -1,11 +1,11 @@
 """`read_files`: the node of any reader, indexed or streaming, from its format."""
 
 from collections.abc import Iterator, Mapping
-from time import thread_time
 from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from spdl_nodes.engine import cpu_clock
 from spdl_nodes.engine.chunk import Chunk, Cursor, Sizer
 from spdl_nodes.engine.epoch import Epoch, Failure
 from spdl_nodes.engine.errors import one_of, whole_number
@@ -109,9 +109,9 @@ class IndexedReader(IndexedSource[Any]):
             done = 0
             while done < len(chunk):
                 epoch.scope.check()
-                started = thread_time()
+                started = cpu_clock.now()
                 items, error = self._records.read_run(chunk.items[done : done + sizer.size], ())
-                sizer.record(len(items), thread_time() - started)
+                sizer.record(len(items), cpu_clock.now() - started)
                 if items:
                     yield chunk[done : done + len(items)].holding(items)
                 if error is not None:

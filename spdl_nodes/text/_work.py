@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any
 
+from spdl_nodes.engine import cpu_clock
 from spdl_nodes.engine.work import Outcome, Work, with_field
 from spdl_nodes.text import _pool
 from spdl_nodes.text._tokenizer import Tokenizer
@@ -58,11 +59,11 @@ class BatchedWork(Work):
     def __call__(self, keys: Any, seconds: float, progress: Any = None) -> Outcome:
         if self.reseeds:  # One of our own processes, each of which has a core's worth of work.
             _pool.turn_off()
-        cpu, started = thread_time(), perf_counter()
+        cpu, started = cpu_clock.now(), perf_counter()
         if len(keys) > 1 and self.hooks is None:
             with suppress(Exception):  # One by one, the error is met again and names its item.
                 items = [self.prepare(key)[0] for key in keys]
-                read, cpu = perf_counter() - started, thread_time() - cpu
+                read, cpu = perf_counter() - started, cpu_clock.now() - cpu
                 each = [read / len(keys)] * len(keys)
                 reads = () if self.read is None else self.reads(each, cpu / read)
                 outputs = self.function.many(items)

@@ -4,11 +4,14 @@ import random
 import resource
 import sys
 import threading
-from time import perf_counter, sleep
+from time import perf_counter, sleep, thread_time
 from typing import Self
+
+from spdl_nodes.engine import cpu_clock
 
 _NAP_SECONDS = (0.0005, 0.008)
 _LATE_SECONDS = 0.001
+_THIS_THREAD = getattr(resource, "RUSAGE_THREAD", None)
 
 
 class GilProbe:
@@ -25,9 +28,11 @@ class GilProbe:
 
     def __enter__(self) -> Self:
         self._thread.start()
+        cpu_clock.now = _cpu_at_last_tick
         return self
 
     def __exit__(self, *exception: object) -> None:
+        cpu_clock.now = thread_time
         self._done = True
         self._thread.join()
 
@@ -50,5 +55,16 @@ class GilProbe:
 
 
 def _switches() -> int:
-    thread = getattr(resource, "RUSAGE_THREAD", None)
-    return 0 if thread is None else resource.getrusage(thread).ru_nvcsw
+    return 0 if _THIS_THREAD is None else resource.getrusage(_THIS_THREAD).ru_nvcsw
+
+
+def _cpu_at_last_tick() -> float:
+    """Return what `thread_time` would have, up to a few milliseconds ago.
+
+    Asked for the exact time, Linux also checks whether the thread's turn is up. On a busy core, a
+    stage would then mostly be preempted in our own metering, where it holds the GIL.
+    """
+    if _THIS_THREAD is None:
+        return thread_time()
+    usage = resource.getrusage(_THIS_THREAD)
+    return usage.ru_utime + usage.ru_stime

@@ -15,6 +15,7 @@ import matplotlib
 import numpy as np
 import pytest
 import torch
+from graphs import run_script
 
 import spdl_nodes as sn
 from spdl_nodes import vision as V
@@ -66,6 +67,23 @@ def test_it_tells_waiting_work_from_work_that_holds_the_gil(found):
     assert read.curves["thread"][1] <= 100  # No read takes under 10 ms.
     assert (read.runs_in, read.items_per_output) == (HOSTILE, 4)
     assert found.rate <= 25 < found.ceiling <= 500
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it pins itself to a core")
+def test_a_busy_core_is_not_taken_for_the_gil():
+    shares = run_script("""
+        import hashlib, os, subprocess, sys, spdl_nodes as sn
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        spin = f"import os\\nwhile os.getppid() == {os.getpid()}: pass"
+        subprocess.Popen([sys.executable, "-c", spin])
+        block = bytes(1 << 20)
+        node = sn.source(range(16)).map(lambda _: hashlib.sha256(block).digest())
+        node = node.map(lambda _: sum(n * n for n in range(20_000)))
+        found = sn.profile(node, seconds=0.4, max_workers=1, processes=False)
+        print(*[stage.gil_share for stage in found.stages])
+    """)
+    native, python = map(float, shares.split())
+    assert native < 0.25 and python > 0.75
 
 
 def test_the_profile_names_no_stage_of_its_own(brief):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
 
+from spdl_nodes.engine import cpu_clock
 from spdl_nodes.engine.chunk import Chunk
 from spdl_nodes.engine.errors import describe, escaped_stop
 from spdl_nodes.engine.hooks import TaskHooks
@@ -82,9 +83,11 @@ class FieldWork:
         return describe(key) if self.read is None else f"index {key} of the source"
 
     def __call__(self, keys: Samples, seconds: float, progress: Any = None) -> Outcome:
-        cpu, started = thread_time(), perf_counter()
+        cpu, started = cpu_clock.now(), perf_counter()
         samples, unread = self._read_samples(keys.keys, progress)
-        reads = [] if self.read is None else [Spent(perf_counter() - started, thread_time() - cpu)]
+        reads = []
+        if self.read is not None:
+            reads.append(Spent(perf_counter() - started, cpu_clock.now() - cpu))
         ids = None
         if self.plan.needs_ids:
             ids, samples = [each.id for each in samples], [each.item for each in samples]
