@@ -1,6 +1,7 @@
 """Explains a long wait. It reads the threads' frames, so the hot path keeps no record for it."""
 
 import asyncio
+import gc
 import logging
 import math
 import os
@@ -26,6 +27,7 @@ from spdl_nodes.engine.work import Work, measured
 _log = logging.getLogger("spdl_nodes")
 _FRAMES_SHOWN = 20
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_reading_frames = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class StallWarning:
 
 def explain(thread: int, frame: FrameType | None = None) -> str:
     """Follow a thread's wait to the code that is running, and name its stage, item and stack."""
-    frames = list(_outwards(frame or sys._current_frames().get(thread)))
+    frames = list(_outwards(frame or _innermost_frames().get(thread)))
     item = None
     for depth, each in enumerate(frames):
         code = each.f_code
@@ -99,7 +101,7 @@ def _explain_job(meter: Meter, job: Job) -> str:
     if isinstance(worker, asyncio.Task):
         stack = _stack(list(_awaiting(worker.get_coro()))[::-1])
         loop = [t for t in threading.enumerate() if t.name.startswith("spdl_nodes event loop")]
-        for frame in (sys._current_frames().get(thread.ident or 0) for thread in loop):
+        for frame in (_innermost_frames().get(thread.ident or 0) for thread in loop):
             if any(each.f_code is Work.run_async.__code__ for each in _outwards(frame)):
                 inner = takewhile(
                     lambda f: f.f_code is not Work.run_async.__code__, _outwards(frame)
@@ -123,7 +125,7 @@ def _explain_job(meter: Meter, job: Job) -> str:
 
 def _thread_in(function: Any, parameter: str, value: object) -> int | None:
     """Return the thread that is in a call of `function` with that argument."""
-    for thread, innermost in sys._current_frames().items():
+    for thread, innermost in _innermost_frames().items():
         for frame in _outwards(innermost):
             if frame.f_code is function.__code__ and frame.f_locals.get(parameter) is value:
                 return thread
@@ -153,6 +155,18 @@ def _title(meter: Meter) -> str:
 def _account(title: str, item: str | None, stack: str = "") -> str:
     at = "" if item is None else f", {item}" if item.startswith("reading ") else f", on {item}"
     return f"{title}{at}." + (f" Its stack:\n{stack}" if stack else "")
+
+
+def _innermost_frames() -> dict[int, FrameType]:
+    """Python 3.11 can deadlock, with the GIL held, if it collects garbage while listing them."""
+    with _reading_frames:  # Or another graph's watchdog could turn the collector on meanwhile.
+        collects = gc.isenabled()
+        gc.disable()
+        try:
+            return sys._current_frames()
+        finally:
+            if collects:
+                gc.enable()
 
 
 def _outwards(frame: FrameType | None) -> Iterator[FrameType]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
+import dask
 import numpy as np
 import plain
 import pytest
@@ -20,6 +21,7 @@ def two_workers():
     options["scheduler_kwargs"] = {"allowed_failures": 1, "dashboard_address": "127.0.0.1:0"}
     with (
         mock.patch.dict(os.environ),  # Dask sets PYTHONHASHSEED and OMP_NUM_THREADS here too.
+        dask.config.set({"distributed.worker.profile.enabled": False}),  # It can hang Python 3.11.
         LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         Client(cluster, set_as_default=False) as client,
     ):

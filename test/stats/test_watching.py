@@ -16,7 +16,7 @@ import plain
 import psutil
 import pytest
 import torch
-from graphs import eventually, indexed, our_threads
+from graphs import eventually, indexed, our_threads, run_script
 
 import spdl_nodes as sn
 from spdl_nodes.engine import probe
@@ -270,6 +270,35 @@ def test_a_stall_names_the_stage_the_item_and_the_stack(kind):
         list(node)
     assert f"stage {stage!r} ({__file__}:" in found[0] and item in found[0]
     assert ", in stuck" in found[0]
+
+
+@pytest.mark.parametrize("collects", [True, False])
+@pytest.mark.parametrize("stuck", ["waits", "awaits"])
+def test_a_garbage_collection_while_a_stall_is_explained_does_not_deadlock(stuck, collects):
+    output = run_script(f"""
+        import asyncio, faulthandler, gc, logging, threading, spdl_nodes as sn
+        faulthandler.dump_traceback_later(30, exit=True)
+        warned, handler = threading.Event(), logging.Handler()
+        handler.emit = lambda _: warned.set()
+        logging.getLogger("spdl_nodes").addHandler(handler)
+        def waits(_):
+            return warned.wait()
+        async def awaits(_):
+            while not warned.is_set():
+                await asyncio.sleep(0.01)
+            return True
+        def leave_garbage(phase, _):  # Freeing a local takes the lock that guards all threads.
+            cycle = [threading.local()]
+            cycle.append(cycle)
+        node = sn.source([0]).map({stuck}, workers=1).prefetch().watch(sn.StallWarning(0.2))
+        gc.callbacks.append(leave_garbage)
+        gc.set_threshold(1)
+        {collects} or gc.disable()
+        with node:
+            print(list(node), gc.isenabled())
+        gc.callbacks.clear()
+    """)
+    assert output.strip() == f"[True] {collects}"
 
 
 def test_one_wait_gives_one_warning_and_a_slow_trainer_none():
